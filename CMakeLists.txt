@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.25)
+project(wayra VERSION 0.1.0 LANGUAGES CXX)
+
+option(WAYRA_TESTS "Build the tests" ON)
+set(WAYRA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever nvcc is found")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/dependencies.cmake)
+include(cmake/layers.cmake)
+
+wayra_layer(base fmt::fmt Threads::Threads)
+wayra_layer(quant wayra_base)
+wayra_layer(formats wayra_quant nlohmann_json::nlohmann_json)
+wayra_layer(hub wayra_base nlohmann_json::nlohmann_json httplib::httplib OpenSSL::SSL OpenSSL::Crypto)
+wayra_layer(graph wayra_quant)
+wayra_layer(device wayra_graph ${CMAKE_DL_LIBS})
+wayra_layer(backends/reference wayra_device)
+wayra_layer(backends/cpu wayra_device wayra_reference hwy::hwy)
+wayra_layer(plan wayra_device)
+wayra_layer(cache wayra_base)
+wayra_layer(text wayra_formats PkgConfig::pcre2 PkgConfig::utf8proc)
+wayra_layer(models wayra_device wayra_text)
+wayra_layer(engine wayra_models wayra_plan wayra_cache)
+wayra_layer(cli wayra_engine wayra_hub CLI11::CLI11 PkgConfig::libedit)
+
+# The registry alone knows the back ends that are built in.
+target_link_libraries(wayra_device PRIVATE wayra_reference wayra_cpu)
+
+add_executable(wayra src/cli/main.cpp)
+target_compile_definitions(wayra PRIVATE WAYRA_VERSION="${PROJECT_VERSION}")
+target_compile_options(wayra PRIVATE $<$<CONFIG:Release>:-O1>)
+target_link_libraries(wayra PRIVATE wayra_cli)
+
+include(cmake/cuda.cmake)
+
+if(WAYRA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

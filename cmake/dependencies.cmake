@@ -1,0 +1,18 @@
+find_package(Threads REQUIRED)
+find_package(fmt 11 CONFIG REQUIRED)
+find_package(nlohmann_json 3.11 CONFIG REQUIRED)
+find_package(CLI11 2.5 CONFIG REQUIRED)
+find_package(hwy 1.4 CONFIG REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+find_package(httplib CONFIG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  # Paths relative to the checkout let separate checkouts share results.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE} base_dir=${PROJECT_SOURCE_DIR})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+endif()

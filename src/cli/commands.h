@@ -1,0 +1,16 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+namespace wayra::cli {
+
+// Each adds a subcommand whose callback does the work. Wrong usage throws a CLI::Error, a failure a wayra::Error.
+void add_run(CLI::App& app);
+void add_bench(CLI::App& app);
+void add_tokenize(CLI::App& app);
+void add_quantize(CLI::App& app);
+void add_perplexity(CLI::App& app);
+void add_inspect(CLI::App& app);
+void add_devices(CLI::App& app);
+
+}  // namespace wayra::cli

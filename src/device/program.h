@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/buffer.h"
+#include "graph/layout.h"
+#include "graph/ops.h"
+
+namespace wayra {
+
+// A tensor with its place in device memory.
+struct Operand : Layout {
+  Buffer* buffer = nullptr;  // null for a temporary while the planner asks what a device supports
+  size_t offset = 0;         // in bytes
+  int value = -1;            // equal for views of the same graph value
+  // Only later steps of this program read a temporary, so a back end may hand it to them in a form of its own.
+  bool temporary = false;
+
+  template <class T>
+  T* data() const {
+    return reinterpret_cast<T*>(buffer->address() + offset);
+  }
+};
+
+// A step's outputs never overlap its inputs. A fused step means exactly the plain ops it was made from; they run in
+// its place on a device that declines it.
+namespace step {
+
+struct Plain {
+  Op op;
+  std::vector<Operand> inputs;
+  Operand output;
+};
+
+// norm(x) * weight + bias, where both are dense F32 vectors.
+struct ScaledNorm {
+  op::Norm op;
+  Operand weight;
+  std::optional<Operand> bias;
+};
+
+// y[i] = projections[i].weight * norm(input) + bias, for one to three weights of any formats. Then one of:
+//   neither an activation nor a residual: outputs[i] = y[i]
+//   an activation and one projection:     outputs[0] = activation(y[0])
+//   an activation and two of one shape:   outputs[0] = activation(y[0]) * y[1]
+//   a residual and one projection:        outputs[0] = y[0] + residual
+// The input, biases, residual and outputs are dense F32; weights are buffers from Device::load_weight.
+struct Linear {
+  struct Projection {
+    Operand weight;
+    std::optional<Operand> bias;
+  };
+
+  Operand input;  // [k, rows]
+  std::optional<ScaledNorm> norm;
+  std::vector<Projection> projections;
+  std::optional<op::Unary::Kind> activation;
+  std::optional<Operand> residual;
+  std::vector<Operand> outputs;
+};
+
+// Norms each head of q and k, turns both by RoPE, appends k and v to the caches, then attends.
+// Everything is dense, but the token stride of q, k and v, which may be slices of one wider tensor.
+struct SelfAttention {
+  struct Rotation {
+    op::Rope op;
+    Operand frequencies;
+  };
+
+  op::Attention op;
+  Operand q, k, v;  // F32 [head size, heads, tokens]
+  std::optional<ScaledNorm> q_norm, k_norm;
+  std::optional<Rotation> rope;
+  Operand key_cache, value_cache, slots;
+  Sequences<Operand> sequences;
+  Operand output;  // F32, q's shape
+};
+
+}  // namespace step
+
+using Step = std::variant<step::Plain, step::Linear, step::SelfAttention>;
+
+// Every operand that a step reads, and every one that it writes. A cache is among both.
+std::vector<const Operand*> step_inputs(const Step& step);
+std::vector<const Operand*> step_outputs(const Step& step);
+
+// Equal for steps that do the same work in different layers: "linear Q4_K+Q4_K 4096->14336 gated".
+std::string step_label(const Step& step);
+
+// A token's arithmetic may depend on its phase, but on nothing else in its batch.
+enum class Phase : uint8_t {
+  prefill,  // prompt tokens
+  decode,   // generated tokens, one for each sequence
+};
+
+struct Program {
+  Phase phase = Phase::prefill;
+  std::vector<Step> steps;
+};
+
+}  // namespace wayra

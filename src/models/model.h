@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/device.h"
+#include "formats/model_file.h"
+#include "graph/graph.h"
+
+namespace wayra {
+
+// What a layer keeps for each token in the paged KV cache.
+struct CacheShape {
+  int head_size = 0;
+  int heads = 0;
+};
+
+// What callers need to know of a model, validated.
+struct ModelInfo {
+  std::string architecture;
+  int64_t vocabulary = 0;
+  int64_t trained_context = 0;
+  bool learned_positions = false;  // positions past `trained_context` do not exist
+  std::vector<CacheShape> layers;
+};
+
+// The inputs of one step: any number of tokens from any number of sequences.
+struct Batch {
+  struct LayerCache {
+    Tensor keys, values;
+  };
+
+  Tensor tokens;  // I32 [tokens]
+  Tensor slots;   // I32 [tokens]: where each goes in the caches
+  Sequences<Tensor> sequences;
+  std::optional<Tensor> output_rows;  // I32: the rows that need logits; all of them if absent
+  std::vector<LayerCache> caches;
+};
+
+// A model with its weights on one device.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual const ModelInfo& info() const = 0;
+
+  // Adds one step to the graph of `batch`, and returns its logits: F32 [vocabulary, output rows].
+  virtual Tensor forward(const Batch& batch) const = 0;
+};
+
+// A GGUF file, the first of its splits, or a Hugging Face folder, which is presented as the GGUF it would convert to.
+ModelFile open_model_file(const std::filesystem::path& path);
+
+// Reads no weights.
+ModelInfo describe_model(const ModelFile& file);
+
+// `progress` is told the share of bytes loaded.
+std::unique_ptr<Model> load_model(const ModelFile& file, Device& device,
+                                  const std::function<void(double)>& progress = {});
+
+}  // namespace wayra

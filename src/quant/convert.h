@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "quant/type.h"
+
+namespace wayra {
+
+// Both take whole blocks of any type but I32; the length of `values` says how many.
+void dequantize(Type type, const std::byte* blocks, std::span<float> values);
+void quantize(Type type, std::span<const float> values, std::byte* blocks);
+
+}  // namespace wayra

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/shape.h"
+#include "quant/type.h"
+
+namespace wayra {
+
+// A dense tensor in host memory, in its file format.
+struct HostTensor {
+  std::string name;
+  Type type = Type::F32;
+  Shape shape;
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> owner;  // keeps `bytes` valid: a mapped file, or a converted copy
+  bool mapped = false;                // `bytes` lie in a mapped file, so their pages can be dropped after use
+};
+
+}  // namespace wayra

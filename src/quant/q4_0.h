@@ -1,0 +1,17 @@
+#pragma once
+
+#include "quant/affine.h"
+
+namespace wayra::format {
+
+// A block: scale, 32 nibbles.
+struct Q4_0 : AffineDefaults {
+  static constexpr Type kType = Type::Q4_0;
+  static constexpr std::string_view kName = "Q4_0";
+  static constexpr int kBytes = 18;
+  static constexpr Affine kAffine{.bits = 4, .zero = 8, .group = 32, .block = 32, .has_offset = false};
+
+  static WAYRA_PORTABLE int code(const uint8_t* block, int /*run*/, int index) { return split_nibble(block + 2, index); }
+};
+
+}  // namespace wayra::format

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "quant/affine.h"
+
+namespace wayra::format {
+
+// A block: scale, offset, 32 nibbles.
+struct Q4_1 : AffineDefaults {
+  static constexpr Type kType = Type::Q4_1;
+  static constexpr std::string_view kName = "Q4_1";
+  static constexpr int kBytes = 20;
+  static constexpr Affine kAffine{.bits = 4, .zero = 0, .group = 32, .block = 32, .has_offset = true};
+
+  static WAYRA_PORTABLE uint16_t offset(const uint8_t* block) { return load_unaligned<uint16_t>(block + 2); }
+  static WAYRA_PORTABLE int code(const uint8_t* block, int /*run*/, int index) { return split_nibble(block + 4, index); }
+};
+
+}  // namespace wayra::format

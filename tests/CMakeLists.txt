@@ -1,0 +1,27 @@
+find_package(GTest CONFIG REQUIRED)
+
+# Test code is not timed, and compiles several times faster unoptimized.
+add_compile_options($<$<CONFIG:Release>:-O0>)
+
+# Each folder becomes the program test_<folder>.
+function(wayra_tests folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${folder} ${sources})
+  target_include_directories(test_${folder} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(test_${folder} PRIVATE ${ARGN} GTest::gmock_main)
+  add_test(NAME ${folder} COMMAND test_${folder})
+endfunction()
+
+wayra_tests(base wayra_base)
+wayra_tests(quant wayra_quant)
+wayra_tests(formats wayra_formats)
+wayra_tests(graph wayra_graph)
+wayra_tests(plan wayra_plan)
+wayra_tests(backends wayra_plan)
+wayra_tests(cache wayra_cache)
+wayra_tests(text wayra_text)
+wayra_tests(models wayra_models wayra_plan)
+wayra_tests(engine wayra_engine)

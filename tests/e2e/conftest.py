@@ -1,0 +1,47 @@
+"""Fixtures for the tests that drive the built program."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def bin_dir():
+    return Path(os.environ.get("WAYRA_BIN_DIR", ROOT / "build" / "bin"))
+
+
+@pytest.fixture(scope="session")
+def wayra(bin_dir):
+    """Runs the program and returns the finished process, which must have exited with `status`."""
+
+    def run(*arguments, status=0, program="wayra", text=True, **options):
+        command = [bin_dir / program, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=text, check=False, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public test files are not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """Downloads a model from Hugging Face and returns its folder."""
+    from huggingface_hub import snapshot_download
+
+    def download(name, weights=True):
+        patterns = ["*.json", "*.txt", "*.jinja", "tokenizer.model"] + ["model*.safetensors"] * weights
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+    return download
