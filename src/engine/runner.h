@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <future>
+#include <list>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "device/device.h"
+#include "engine/profile.h"
+#include "engine/step_input.h"
+#include "models/model.h"
+
+namespace wayra {
+
+struct CacheTypes {
+  Type keys = Type::F16;
+  Type values = Type::F16;
+};
+
+// Device memory that one page of every layer's cache takes.
+size_t page_bytes(const ModelInfo& model, const CacheTypes& types);
+
+struct RunnerOptions {
+  int context = 0;        // the most tokens in one sequence
+  int pages = 0;          // in the cache, numbered from 0; 0 is enough for one sequence
+  int max_sequences = 1;  // in a step
+  int max_outputs = 1;    // rows of logits in a step; raised to `max_sequences`
+  CacheTypes cache_types;
+};
+
+// The outputs of a queued step, numbered through its sequences in order. Asking for one waits for the step.
+class StepResult {
+ public:
+  void wait();
+  int32_t token(int output);            // of a sampled output; may be kInvalidLogits
+  std::span<float> logits(int output);  // of any other
+
+ private:
+  friend class Runner;
+
+  std::future<std::vector<std::byte>> queued_tokens_, queued_logits_;
+  std::vector<std::byte> tokens_, logits_;
+  size_t vocabulary_ = 0;
+  int first_logits_ = 0;  // the output that `logits_` begins with
+};
+
+// Runs steps of one model on its device. All device memory is taken here, at load.
+class Runner {
+ public:
+  Runner(const Model& model, Device& device, const RunnerOptions& options);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  const RunnerOptions& options() const { return options_; }
+  int max_tokens() const { return max_tokens_; }  // in a step
+
+  // Queues one step. `input` may be reused at once.
+  StepResult run(const StepInput& input);
+
+  // Bytes of weights and cache that the steps so far had to read.
+  size_t bytes_read() const { return bytes_read_; }
+
+  // While `profile` is set, steps run one kernel at a time and are added to it.
+  void set_profile(Profile* profile) { profile_ = profile; }
+
+ private:
+  struct Compiled {
+    StepShape shape;
+    Program program;
+    std::unique_ptr<Executable> executable;
+    std::vector<Traffic> traffic;
+  };
+
+  StepShape check(const StepInput& input) const;
+  void build(Graph& graph, const StepShape& shape) const;
+  size_t scratch_bytes(const StepShape& shape) const;
+  Compiled& compiled(const StepShape& shape);
+  StepResult download(const StepInput& input, const StepShape& shape);
+  void wait_for_device();
+
+  const Model& model_;
+  Device& device_;
+  RunnerOptions options_;
+  int max_tokens_;
+  InputPacker packer_;
+  std::vector<std::unique_ptr<Buffer>> keys_, values_;
+  std::unique_ptr<Buffer> inputs_, logits_, scratch_;
+  std::list<Compiled> compiled_;  // the last used first
+  size_t bytes_read_ = 0;
+  Profile* profile_ = nullptr;
+};
+
+}  // namespace wayra

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "device/program.h"
+#include "graph/sampling.h"
+
+namespace wayra {
+
+// One sequence's part of a step.
+struct SequenceInput {
+  std::span<const int32_t> tokens;
+  // In a decode step, in place of `tokens`: the id that this output of the step before will hold.
+  std::optional<int> previous_output;
+  int position = 0;                        // of the first token
+  std::span<const int32_t> pages;          // the sequence's, from position 0 to its last token at least
+  int outputs = 0;                         // how many of the last tokens need logits
+  std::optional<SampleSettings> sampling;  // draws its outputs on the device; else their logits come to the host
+
+  int length() const { return previous_output ? 1 : static_cast<int>(tokens.size()); }
+  int end() const { return position + length(); }
+};
+
+struct StepInput {
+  Phase phase = Phase::prefill;
+  std::vector<SequenceInput> sequences;
+};
+
+// Steps of one shape share an executable.
+struct StepShape {
+  Phase phase = Phase::prefill;
+  int tokens = 0;
+  int sequences = 0;
+  int outputs = 0;
+  bool sampled = false;
+
+  bool operator==(const StepShape&) const = default;
+};
+
+// Where each input of a step lies in the one input buffer, in I32 words. The buffer begins with the ids that the last
+// step sampled. The uploaded ids follow, so the two form one table, in which `sources` looks up a decode step's tokens.
+struct InputLayout {
+  size_t tokens, sources, slots, positions, row_starts, page_starts, output_rows, settings;
+  size_t pages;  // last, since their number varies
+  size_t end;
+};
+
+// Lays a step's inputs out for one upload.
+class InputPacker {
+ public:
+  InputPacker(int max_outputs, int context);
+
+  InputLayout layout(const StepShape& shape) const;
+
+  // The bytes that belong at `layout(shape).tokens`. Valid until the next call.
+  std::span<const std::byte> pack(const StepInput& input, const StepShape& shape);
+
+ private:
+  size_t max_outputs_;
+  size_t sequence_pages_;
+  std::vector<int32_t> words_;
+};
+
+}  // namespace wayra
