@@ -29,4 +29,9 @@ WAYRA_PORTABLE T load_unaligned(const void* address) {
   return value;
 }
 
+template <class T>
+WAYRA_PORTABLE void store_unaligned(void* address, T value) {
+  memcpy(address, &value, sizeof value);
+}
+
 }  // namespace wayra

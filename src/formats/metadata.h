@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,6 +37,15 @@ class Metadata {
 
  private:
   std::vector<std::pair<std::string, Value>> entries_;
+  std::map<std::string, size_t, std::less<>> positions_;  // in `entries_`
 };
+
+template <class T>
+inline constexpr bool kIsArray = false;
+template <class T>
+inline constexpr bool kIsArray<std::vector<T>> = true;
+
+// As GGUF's documentation spells it: "uint32", "string[]".
+std::string type_name(const Metadata::Value& value);
 
 }  // namespace wayra

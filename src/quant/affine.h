@@ -24,12 +24,27 @@ struct Affine {
 // Codes are addressed in runs of this many, so that a loop over one run vectorizes.
 inline constexpr int kRun = 32;
 
+// What an encoder chose for one block.
+struct BlockFields {
+  uint16_t scale, offset;  // f16 bits
+  const int8_t* sub_scales;
+  const int8_t* sub_offsets;
+  const uint8_t* codes;
+};
+
+// The values that a format's sub-scales can take. Sub-offsets run from 0 to `highest`.
+struct SubRange {
+  int lowest, highest;
+};
+
 // A format is a type with kType, kName, kBytes and kAffine, and with these readers of one block:
 //   int code(block, run, index)     the code of weight run * kRun + index
 //   uint16_t scale(block), offset(block)     f16 bits
 //   int sub_scale(block, group), sub_offset(block, group)     each fits an int8_t
-// It inherits the ones it has no use for.
+// It inherits the ones it has no use for. Its `pack(fields, block)` is their inverse, and is given zeroed bytes.
 struct AffineDefaults {
+  static constexpr SubRange kSubRange{1, 1};
+
   static WAYRA_PORTABLE uint16_t scale(const uint8_t* block) { return load_unaligned<uint16_t>(block); }
   static WAYRA_PORTABLE uint16_t offset(const uint8_t* /*block*/) { return 0; }
   static WAYRA_PORTABLE int sub_scale(const uint8_t* /*block*/, int /*group*/) { return 1; }
@@ -40,5 +55,15 @@ struct AffineDefaults {
 WAYRA_PORTABLE int split_nibble(const uint8_t* bytes, int index) { return bytes[index % 16] >> (index / 16 * 4) & 15; }
 
 WAYRA_PORTABLE int bit_at(const uint8_t* bytes, int index) { return bytes[index / 8] >> (index % 8) & 1; }
+
+inline void pack_split_nibbles(const uint8_t* codes, uint8_t* bytes) {
+  for (int i = 0; i < 16; ++i) bytes[i] = static_cast<uint8_t>((codes[i] & 15) | codes[i + 16] << 4);
+}
+
+inline void pack_fifth_bits(const uint8_t* codes, uint8_t* bytes) {
+  uint32_t bits = 0;
+  for (int i = 0; i < 32; ++i) bits |= static_cast<uint32_t>(codes[i] >> 4) << i;
+  store_unaligned(bytes, bits);
+}
 
 }  // namespace wayra

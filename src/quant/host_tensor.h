@@ -15,7 +15,7 @@ struct HostTensor {
   std::string name;
   Type type = Type::F32;
   Shape shape;
-  std::span<const std::byte> bytes;
+  std::span<const std::byte> bytes;   // of any alignment: safetensors files promise none
   std::shared_ptr<const void> owner;  // keeps `bytes` valid: a mapped file, or a converted copy
   bool mapped = false;                // `bytes` lie in a mapped file, so their pages can be dropped after use
 };

@@ -12,7 +12,15 @@ struct Q4_1 : AffineDefaults {
   static constexpr Affine kAffine{.bits = 4, .zero = 0, .group = 32, .block = 32, .has_offset = true};
 
   static WAYRA_PORTABLE uint16_t offset(const uint8_t* block) { return load_unaligned<uint16_t>(block + 2); }
-  static WAYRA_PORTABLE int code(const uint8_t* block, int /*run*/, int index) { return split_nibble(block + 4, index); }
+  static WAYRA_PORTABLE int code(const uint8_t* block, int /*run*/, int index) {
+    return split_nibble(block + 4, index);
+  }
+
+  static void pack(const BlockFields& fields, uint8_t* block) {
+    store_unaligned(block, fields.scale);
+    store_unaligned(block + 2, fields.offset);
+    pack_split_nibbles(fields.codes, block + 4);
+  }
 };
 
 }  // namespace wayra::format

@@ -14,6 +14,12 @@ struct Q5_0 : AffineDefaults {
   static WAYRA_PORTABLE int code(const uint8_t* block, int /*run*/, int index) {
     return split_nibble(block + 6, index) | bit_at(block + 2, index) << 4;
   }
+
+  static void pack(const BlockFields& fields, uint8_t* block) {
+    store_unaligned(block, fields.scale);
+    pack_fifth_bits(fields.codes, block + 2);
+    pack_split_nibbles(fields.codes, block + 6);
+  }
 };
 
 }  // namespace wayra::format

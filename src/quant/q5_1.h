@@ -15,6 +15,13 @@ struct Q5_1 : AffineDefaults {
   static WAYRA_PORTABLE int code(const uint8_t* block, int /*run*/, int index) {
     return split_nibble(block + 8, index) | bit_at(block + 4, index) << 4;
   }
+
+  static void pack(const BlockFields& fields, uint8_t* block) {
+    store_unaligned(block, fields.scale);
+    store_unaligned(block + 2, fields.offset);
+    pack_fifth_bits(fields.codes, block + 4);
+    pack_split_nibbles(fields.codes, block + 8);
+  }
 };
 
 }  // namespace wayra::format

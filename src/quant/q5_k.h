@@ -14,6 +14,14 @@ struct Q5_K : Q4_K {
   static WAYRA_PORTABLE int code(const uint8_t* block, int run, int index) {
     return nibble(block + 48, run, index) | (block[16 + index] >> run & 1) << 4;
   }
+
+  static void pack(const BlockFields& fields, uint8_t* block) {
+    pack_header(fields, block);
+    pack_nibbles(fields.codes, block + 48);
+    for (int run = 0; run < 8; ++run) {
+      for (int i = 0; i < kRun; ++i) block[16 + i] |= fields.codes[run * kRun + i] >> 4 << run;
+    }
+  }
 };
 
 }  // namespace wayra::format

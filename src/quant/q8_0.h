@@ -12,6 +12,11 @@ struct Q8_0 : AffineDefaults {
   static constexpr Affine kAffine{.bits = 8, .zero = 128, .group = 32, .block = 32, .has_offset = false};
 
   static WAYRA_PORTABLE int code(const uint8_t* block, int /*run*/, int index) { return block[2 + index] ^ 0x80; }
+
+  static void pack(const BlockFields& fields, uint8_t* block) {
+    store_unaligned(block, fields.scale);
+    for (int i = 0; i < kRun; ++i) block[2 + i] = fields.codes[i] ^ 0x80;
+  }
 };
 
 }  // namespace wayra::format

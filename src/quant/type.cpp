@@ -27,6 +27,8 @@ std::optional<Type> find_type(Predicate matches) {
 
 const TypeInfo& type_info(Type type) { return *std::ranges::find(kTypes, type, &TypeInfo::type); }
 
+std::span<const TypeInfo> all_types() { return kTypes; }
+
 std::optional<Type> type_from_id(uint32_t gguf_id) {
   return find_type([&](const TypeInfo& info) { return static_cast<uint32_t>(info.type) == gguf_id; });
 }

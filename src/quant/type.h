@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "base/shape.h"
@@ -33,6 +34,7 @@ struct TypeInfo {
 };
 
 const TypeInfo& type_info(Type type);
+std::span<const TypeInfo> all_types();
 std::optional<Type> type_from_id(uint32_t gguf_id);
 std::optional<Type> type_from_name(std::string_view name);  // in any letter case
 

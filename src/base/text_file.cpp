@@ -1,0 +1,29 @@
+#include "base/text_file.h"
+
+#include <fcntl.h>
+
+#include <array>
+
+#include "base/descriptor.h"
+
+namespace wayra {
+
+std::string read_text_file(const std::filesystem::path& path, size_t max_bytes) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  require_system(file.valid(), "open", path);
+  std::string text;
+  std::array<char, 1 << 16> chunk;
+  while (const ssize_t count = ::read(file.get(), chunk.data(), chunk.size())) {
+    if (count < 0 && errno == EINTR) continue;
+    require_system(count > 0, "read", path);
+    text.append(chunk.data(), static_cast<size_t>(count));
+    require(text.size() <= max_bytes, "{} is longer than the limit of {} bytes", path.native(), max_bytes);
+  }
+  require(!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff"), "{} is UTF-16 text; save it as UTF-8",
+          path.native());
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text;
+}
+
+}  // namespace wayra
