@@ -89,6 +89,9 @@ using Step = std::variant<step::Plain, step::Linear, step::SelfAttention>;
 std::vector<const Operand*> step_inputs(const Step& step);
 std::vector<const Operand*> step_outputs(const Step& step);
 
+// Each operand once, for changing where it lies.
+std::vector<Operand*> step_operands(Step& step);
+
 // Equal for steps that do the same work in different layers: "linear Q4_K+Q4_K 4096->14336 gated".
 std::string step_label(const Step& step);
 

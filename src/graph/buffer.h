@@ -4,6 +4,9 @@
 
 namespace wayra {
 
+// Of what Device::allocate returns, and of every temporary.
+inline constexpr size_t kBufferAlignment = 256;
+
 // Memory on one device. Only the back end that made it may follow its address.
 class Buffer {
  public:
