@@ -1,0 +1,110 @@
+#include "device/registry.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <filesystem>
+
+#include "backends/reference/backend.h"
+#include "base/error.h"
+
+namespace wayra {
+namespace {
+
+// A module is never unloaded: its devices, and the exceptions it throws, may outlive any caller.
+const Backend* load_module(std::string_view name) {
+  const auto program = std::filesystem::read_symlink("/proc/self/exe");
+  const auto path = program.parent_path().parent_path() / "lib" / fmt::format("libwayra-{}.so", name);
+  require(std::filesystem::exists(path), "not in this build: there is no {}", path.string());
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = module != nullptr ? dlsym(module, "wayra_backend") : nullptr;
+  if (entry == nullptr) fail("{}", dlerror());
+  return reinterpret_cast<const Backend* (*)()>(entry)();
+}
+
+const Backend* not_built() { fail("not in this build"); }
+
+struct Entry {
+  std::string_view name;
+  const Backend* (*load)();
+};
+
+// The fastest first.
+constexpr std::array kBackends{
+    Entry{"cuda", [] { return load_module("cuda"); }},
+    Entry{"opencl", not_built},
+    Entry{"vulkan", not_built},
+    Entry{"sycl", not_built},
+    Entry{"cpu", not_built},
+    Entry{"reference", reference_backend},
+};
+
+struct Probe {
+  const Backend* backend = nullptr;
+  int devices = 0;
+  std::string reason;  // why there are none
+};
+
+Probe probe(const Entry& entry) {
+  try {
+    const Backend* backend = entry.load();
+    return {backend, backend->count_devices(), "no device was found"};
+  } catch (const std::runtime_error& error) {
+    return {.reason = error.what()};
+  }
+}
+
+std::string backend_names() {
+  std::string names;
+  for (const Entry& entry : kBackends) names += fmt::format("{}{}", names.empty() ? "" : ", ", entry.name);
+  return names;
+}
+
+std::unique_ptr<Device> open_fastest(const DeviceOptions& options) {
+  for (const Entry& entry : kBackends) {
+    if (const Probe found = probe(entry); found.devices > 0) return found.backend->open(0, options);
+  }
+  fail("no device is available");
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(std::string_view name, const DeviceOptions& options) {
+  if (name.empty()) return open_fastest(options);
+
+  const std::string_view family = name.substr(0, name.find_last_not_of("0123456789") + 1);
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  const auto* entry = std::ranges::find_if(
+      kBackends, [&](const Entry& known) { return std::ranges::equal(known.name, family, {}, lower, lower); });
+  require(entry != kBackends.end(), "unknown device '{}'; use one of {}, with an optional index", name,
+          backend_names());
+
+  const Probe found = probe(*entry);
+  require(found.devices > 0, "device {} is not available: {}", name, found.reason);
+  int index = 0;
+  const auto parsed = std::from_chars(name.data() + family.size(), name.data() + name.size(), index);
+  require(parsed.ec != std::errc::result_out_of_range && index < found.devices,
+          "there is no device {}; the last is {}{}", name, entry->name, found.devices - 1);
+  return found.backend->open(index, options);
+}
+
+DeviceSurvey survey_devices() {
+  DeviceSurvey survey;
+  for (const Entry& entry : kBackends) {
+    const Probe found = probe(entry);
+    if (found.devices == 0) survey.unavailable.push_back(fmt::format("{}: {}", entry.name, found.reason));
+    for (int index = 0; index < found.devices; ++index) {
+      try {
+        survey.devices.push_back(found.backend->open(index, {})->info());
+      } catch (const std::runtime_error& error) {
+        survey.unavailable.push_back(fmt::format("{}{}: {}", entry.name, index, error.what()));
+      }
+    }
+  }
+  return survey;
+}
+
+}  // namespace wayra
