@@ -1,0 +1,101 @@
+#include "plan/dataflow.h"
+
+#include <algorithm>
+
+namespace wayra {
+
+bool same_view(const Tensor& a, const Tensor& b) {
+  if (a.value != b.value || a.offset != b.offset || a.type != b.type || a.shape != b.shape) return false;
+  for (int axis = 0; axis < kMaxDims; ++axis) {
+    if (a.shape[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
+Dataflow::Dataflow(const Graph& graph) : graph_(graph), uses_(graph.values().size()), fused_at_(graph.nodes().size()) {
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    Uses& written = uses_[node->output.value];
+    if (graph.values()[node->output.value].buffer == nullptr && written.readers == 0) continue;
+    live_.push_back(&*node);
+    if (written.writers++ == 0) written.last_writer = &*node;
+    for (const Tensor& input : node->inputs) ++uses_[input.value].readers;
+  }
+
+  // Each value's readers fill its part of the list from the back, which leaves them in the graph's order.
+  size_t total = 0;
+  for (Uses& uses : uses_) uses.first_reader = total += uses.readers;
+  readers_.resize(total);
+  for (const Node* node : live_) {
+    for (const Tensor& input : node->inputs) readers_[--uses_[input.value].first_reader] = node;
+  }
+  std::ranges::reverse(live_);
+}
+
+Operand Dataflow::operand(const Tensor& x) const {
+  const Graph::Value& value = graph_.values()[x.value];
+  const size_t view_offset = x.offset == 0 ? 0 : byte_size(x.type, x.offset);
+  return {x, value.buffer, value.offset + view_offset, x.value, value.buffer == nullptr};
+}
+
+std::span<const Node* const> Dataflow::readers(const Tensor& x) const {
+  return std::span(readers_).subspan(uses_[x.value].first_reader, uses_[x.value].readers);
+}
+
+const Node* Dataflow::last_writer(const Tensor& x) const {
+  const Node* writer = uses_[x.value].last_writer;
+  return writer != nullptr && fused_at(writer) == nullptr && same_view(writer->output, x) ? writer : nullptr;
+}
+
+const Node* Dataflow::hideable_writer(const Tensor& x, size_t reader_count) const {
+  const Uses& uses = uses_[x.value];
+  const bool hideable = graph_.values()[x.value].buffer == nullptr && uses.writers == 1 && uses.readers == reader_count;
+  return hideable ? last_writer(x) : nullptr;
+}
+
+const Node* Dataflow::sole_reader(const Tensor& x) const {
+  if (hideable_writer(x) == nullptr) return nullptr;
+  const Node* reader = readers(x)[0];
+  const bool reads_whole =
+      std::ranges::any_of(reader->inputs, [&](const Tensor& input) { return same_view(input, x); });
+  return reads_whole && fused_at(reader) == nullptr ? reader : nullptr;
+}
+
+bool Dataflow::overlap(const Tensor& a, const Tensor& b) const {
+  if (a.value == b.value) return true;
+  const Graph::Value& one = graph_.values()[a.value];
+  const Graph::Value& other = graph_.values()[b.value];
+  return one.buffer != nullptr && one.buffer == other.buffer && one.offset < other.offset + other.bytes &&
+         other.offset < one.offset + one.bytes;
+}
+
+bool Dataflow::reads_output_of(const Node& reader, const Node& writer) const {
+  return std::ranges::any_of(reader.inputs, [&](const Tensor& input) { return overlap(input, writer.output); });
+}
+
+bool Dataflow::conflict(const Node& a, const Node& b) const {
+  return overlap(a.output, b.output) || reads_output_of(a, b) || reads_output_of(b, a);
+}
+
+bool Dataflow::can_fuse(std::span<const Node* const> members) const {
+  const auto [first, last] = std::ranges::minmax(members);
+  for (auto next = std::ranges::lower_bound(live_, first); next != live_.end() && *next <= last; ++next) {
+    const Node* node = *next;
+    const bool is_member = std::ranges::find(members, node) != members.end();
+    if (const Node* place = fused_at(node); place != nullptr && place > last) continue;
+    for (const Node* member : members) {
+      if (member >= node) continue;
+      // A fused step reads and writes in any order, and its earlier members move past the nodes between them.
+      const bool clash = is_member ? overlap(member->output, node->output) || reads_output_of(*member, *node)
+                                   : conflict(*member, *node);
+      if (clash) return false;
+    }
+  }
+  return true;
+}
+
+void Dataflow::fuse(std::span<const Node* const> members) {
+  const Node* last = std::ranges::max(members);
+  for (const Node* member : members) fused_at_[index(member)] = last;
+}
+
+}  // namespace wayra
