@@ -20,6 +20,9 @@ struct CacheTypes {
   Type values = Type::F16;
 };
 
+// Slots are numbered in 32 bits.
+inline constexpr int kMaxCacheTokens = 1 << 30;
+
 // Device memory that one page of every layer's cache takes.
 size_t page_bytes(const ModelInfo& model, const CacheTypes& types);
 
@@ -61,6 +64,9 @@ class Runner {
   // Queues one step. `input` may be reused at once.
   StepResult run(const StepInput& input);
 
+  // Stores a value for each token of the vocabulary, in a row below `max_sequences`.
+  void set_bias(int row, std::span<const float> bias);
+
   // Bytes of weights and cache that the steps so far had to read.
   size_t bytes_read() const { return bytes_read_; }
 
@@ -76,6 +82,7 @@ class Runner {
   };
 
   StepShape check(const StepInput& input) const;
+  std::vector<Batch::LayerCache> caches(Graph& graph) const;
   void build(Graph& graph, const StepShape& shape) const;
   size_t scratch_bytes(const StepShape& shape) const;
   Compiled& compiled(const StepShape& shape);
@@ -88,7 +95,7 @@ class Runner {
   int max_tokens_;
   InputPacker packer_;
   std::vector<std::unique_ptr<Buffer>> keys_, values_;
-  std::unique_ptr<Buffer> inputs_, logits_, scratch_;
+  std::unique_ptr<Buffer> inputs_, logits_, biases_, scratch_;
   std::list<Compiled> compiled_;  // the last used first
   size_t bytes_read_ = 0;
   Profile* profile_ = nullptr;

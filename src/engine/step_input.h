@@ -6,10 +6,13 @@
 #include <span>
 #include <vector>
 
+#include "base/portable.h"
 #include "device/program.h"
 #include "graph/sampling.h"
 
 namespace wayra {
+
+inline int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
 
 // One sequence's part of a step.
 struct SequenceInput {
@@ -20,6 +23,7 @@ struct SequenceInput {
   std::span<const int32_t> pages;          // the sequence's, from position 0 to its last token at least
   int outputs = 0;                         // how many of the last tokens need logits
   std::optional<SampleSettings> sampling;  // draws its outputs on the device; else their logits come to the host
+  std::optional<int> bias;  // the row of Runner::set_bias that `sampling` adds to the logits
 
   int length() const { return previous_output ? 1 : static_cast<int>(tokens.size()); }
   int end() const { return position + length(); }
@@ -37,6 +41,7 @@ struct StepShape {
   int sequences = 0;
   int outputs = 0;
   bool sampled = false;
+  bool biased = false;
 
   bool operator==(const StepShape&) const = default;
 };
@@ -44,7 +49,7 @@ struct StepShape {
 // Where each input of a step lies in the one input buffer, in I32 words. The buffer begins with the ids that the last
 // step sampled. The uploaded ids follow, so the two form one table, in which `sources` looks up a decode step's tokens.
 struct InputLayout {
-  size_t tokens, sources, slots, positions, row_starts, page_starts, output_rows, settings;
+  size_t tokens, sources, slots, positions, row_starts, page_starts, output_rows, bias_rows, settings;
   size_t pages;  // last, since their number varies
   size_t end;
 };

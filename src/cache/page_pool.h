@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace wayra {
+
+// One sequence's pages, in the order of its positions.
+using PageList = std::vector<int32_t>;
+
+// Hands out the numbers of the KV cache's pages. A page that was used before goes out ahead of a fresh one, so the
+// memory that is touched follows the peak of use and not the size of the cache.
+class PagePool {
+ public:
+  explicit PagePool(size_t pages) : size_(pages) {}
+
+  size_t size() const { return size_; }
+  size_t available() const { return size_ - touched_ + returned_.size(); }
+
+  // Takes or returns pages at the end of `list`. Throws, changing nothing, if too few are available.
+  void resize(PageList& list, size_t pages);
+
+ private:
+  size_t size_;
+  size_t touched_ = 0;  // pages from this number on were never handed out
+  std::vector<int32_t> returned_;
+};
+
+}  // namespace wayra

@@ -1,0 +1,226 @@
+#include "engine/runner.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "plan/plan.h"
+
+namespace wayra {
+namespace {
+
+// Room for every count of decoding sequences on a busy server, and for the prompts between them.
+constexpr size_t kMaxExecutables = 96;
+
+Shape cache_shape(const CacheShape& layer, int pages) { return {layer.head_size, kPageTokens, layer.heads, pages}; }
+
+RunnerOptions completed(RunnerOptions options, const ModelInfo& model) {
+  require(options.context > 0 && options.context <= kMaxCacheTokens, "the context must hold 1 to {} tokens, not {}",
+          kMaxCacheTokens, options.context);
+  require(!model.learned_positions || options.context <= model.trained_context,
+          "this model has positions for {} tokens, so it cannot run a context of {}", model.trained_context,
+          options.context);
+  require(options.max_sequences > 0, "a step must have room for a sequence");
+  if (options.pages == 0) options.pages = pages_for(options.context);
+  require(options.pages >= pages_for(options.context) && options.pages <= pages_for(kMaxCacheTokens),
+          "the KV cache must have {} to {} pages, not {}", pages_for(options.context), pages_for(kMaxCacheTokens),
+          options.pages);
+  options.max_outputs = std::max(options.max_outputs, options.max_sequences);
+  return options;
+}
+
+int step_capacity(const RunnerOptions& options, int prefill_chunk) {
+  const int64_t cache_tokens = int64_t{options.context} * options.max_sequences;
+  return std::max(static_cast<int>(std::min<int64_t>(prefill_chunk, cache_tokens)), options.max_sequences);
+}
+
+}  // namespace
+
+size_t page_bytes(const ModelInfo& model, const CacheTypes& types) {
+  size_t bytes = 0;
+  for (const CacheShape& layer : model.layers) {
+    bytes += byte_size(types.keys, cache_shape(layer, 1)) + byte_size(types.values, cache_shape(layer, 1));
+  }
+  return bytes;
+}
+
+void StepResult::wait() {
+  if (queued_tokens_.valid()) tokens_ = queued_tokens_.get();
+  if (queued_logits_.valid()) logits_ = queued_logits_.get();
+}
+
+int32_t StepResult::token(int output) {
+  wait();
+  return load_unaligned<int32_t>(&tokens_.at(static_cast<size_t>(output) * sizeof(int32_t)));
+}
+
+std::span<float> StepResult::logits(int output) {
+  wait();
+  std::byte& first = logits_.at(static_cast<size_t>(output - first_logits_) * vocabulary_ * sizeof(float));
+  return {reinterpret_cast<float*>(&first), vocabulary_};
+}
+
+Runner::Runner(const Model& model, Device& device, const RunnerOptions& options)
+    : model_(model),
+      device_(device),
+      options_(completed(options, model.info())),
+      max_tokens_(step_capacity(options_, device.info().prefill_chunk)),
+      packer_(options_.max_outputs, options_.context) {
+  for (const CacheShape& layer : model.info().layers) {
+    keys_.push_back(device.allocate(byte_size(options_.cache_types.keys, cache_shape(layer, options_.pages))));
+    values_.push_back(device.allocate(byte_size(options_.cache_types.values, cache_shape(layer, options_.pages))));
+  }
+  const int sequences = options_.max_sequences;
+  const int outputs = std::min(options_.max_outputs, max_tokens_);
+  const StepShape prefill{Phase::prefill, max_tokens_, sequences, outputs};
+  const StepShape decode{Phase::decode, sequences, sequences, sequences, true, true};
+  inputs_ = device.allocate(packer_.layout(prefill).end * sizeof(int32_t));
+  logits_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, outputs}));
+  biases_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, sequences}));
+  scratch_ = device.allocate(std::max(scratch_bytes(prefill), scratch_bytes(decode)));
+}
+
+Runner::~Runner() {
+  try {
+    wait_for_device();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more
+  }
+}
+
+StepResult Runner::run(const StepInput& input) {
+  const StepShape shape = check(input);
+  const Compiled& step = compiled(shape);
+  device_.upload(*inputs_, packer_.layout(shape).tokens * sizeof(int32_t), packer_.pack(input, shape));
+  if (profile_ != nullptr) {
+    add_to_profile(*profile_, step.program, input, step.executable->profile());
+  } else {
+    step.executable->run();
+  }
+  for (const Traffic& traffic : step.traffic) bytes_read_ += traffic.weights_and_cache(input);
+  return download(input, shape);
+}
+
+void Runner::set_bias(int row, std::span<const float> bias) {
+  require(row >= 0 && row < options_.max_sequences && std::ssize(bias) == model_.info().vocabulary,
+          "row {} of {} logit biases does not fit the runner", row, bias.size());
+  device_.upload(*biases_, static_cast<size_t>(row) * bias.size_bytes(), std::as_bytes(bias));
+}
+
+StepShape Runner::check(const StepInput& input) const {
+  StepShape shape{.phase = input.phase, .sequences = static_cast<int>(input.sequences.size())};
+  for (const SequenceInput& sequence : input.sequences) {
+    require(sequence.position >= 0 && sequence.length() > 0 && sequence.end() <= options_.context &&
+                pages_for(sequence.end()) <= std::ssize(sequence.pages),
+            "positions {} up to {} do not fit {} pages in a context of {}", sequence.position, sequence.end(),
+            sequence.pages.size(), options_.context);
+    require(sequence.outputs >= 0 && sequence.outputs <= sequence.length(), "{} tokens cannot give {} outputs",
+            sequence.length(), sequence.outputs);
+    require(input.phase == Phase::decode ? sequence.length() == 1 : !sequence.previous_output,
+            "a decode step takes one token of each sequence, and no other step takes a previous output");
+    shape.tokens += sequence.length();
+    shape.outputs += sequence.outputs;
+    shape.sampled |= sequence.outputs > 0 && sequence.sampling;
+    shape.biased |= sequence.outputs > 0 && sequence.sampling && sequence.bias;
+  }
+  require(shape.sequences > 0 && shape.sequences <= options_.max_sequences && shape.tokens <= max_tokens_ &&
+              shape.outputs <= options_.max_outputs,
+          "a step of {} sequences, {} tokens and {} outputs does not fit limits of {}, {} and {}", shape.sequences,
+          shape.tokens, shape.outputs, options_.max_sequences, max_tokens_, options_.max_outputs);
+  return shape;
+}
+
+std::vector<Batch::LayerCache> Runner::caches(Graph& graph) const {
+  std::vector<Batch::LayerCache> layers;
+  for (size_t layer = 0; layer < keys_.size(); ++layer) {
+    const Shape shape = cache_shape(model_.info().layers[layer], options_.pages);
+    layers.push_back({graph.external(*keys_[layer], options_.cache_types.keys, shape),
+                      graph.external(*values_[layer], options_.cache_types.values, shape)});
+  }
+  return layers;
+}
+
+void Runner::build(Graph& graph, const StepShape& shape) const {
+  const InputLayout at = packer_.layout(shape);
+  const auto words = [&](size_t first, const Shape& extents) {
+    return graph.external(*inputs_, Type::I32, extents, first * sizeof(int32_t));
+  };
+  Batch batch{.tokens = words(at.tokens, shape.tokens),
+              .slots = words(at.slots, shape.tokens),
+              .sequences = {.positions = words(at.positions, shape.tokens),
+                            .row_starts = words(at.row_starts, shape.sequences + 1),
+                            .page_starts = words(at.page_starts, shape.sequences),
+                            .pages = words(at.pages, static_cast<int64_t>(at.end - at.pages))},
+              .caches = caches(graph)};
+  if (shape.phase == Phase::decode) {
+    const Tensor ids = words(0, {1, static_cast<int64_t>(at.tokens) + shape.tokens});
+    batch.tokens = reshape(get_rows(ids, words(at.sources, shape.tokens)), shape.tokens);
+  }
+  if (shape.outputs > 0 && shape.outputs < shape.tokens) batch.output_rows = words(at.output_rows, shape.outputs);
+
+  Tensor logits = model_.forward(batch);
+  if (shape.outputs == 0) return;  // the planner keeps only what fills the caches
+  graph.output(logits, *logits_);
+  if (shape.biased) {
+    const Tensor biases = graph.external(*biases_, Type::F32, {model_.info().vocabulary, options_.max_sequences});
+    logits = logits + get_rows(biases, words(at.bias_rows, shape.outputs));
+  }
+  if (shape.sampled) graph.output(sample(logits, words(at.settings, {kSampleSettingsWords, shape.outputs})), *inputs_);
+}
+
+size_t Runner::scratch_bytes(const StepShape& shape) const {
+  Graph graph;
+  build(graph, shape);
+  return Plan(graph, device_, shape.phase).scratch_bytes();
+}
+
+Runner::Compiled& Runner::compiled(const StepShape& shape) {
+  if (const auto found = std::ranges::find(compiled_, shape, &Compiled::shape); found != compiled_.end()) {
+    compiled_.splice(compiled_.begin(), compiled_, found);
+    return compiled_.front();
+  }
+  Graph graph;
+  build(graph, shape);
+  const Plan plan(graph, device_, shape.phase);
+  if (plan.scratch_bytes() > scratch_->bytes()) {
+    // Rare: a smaller step can need more than the largest, if the device declines to fuse it.
+    wait_for_device();
+    compiled_.clear();
+    scratch_ = device_.allocate(plan.scratch_bytes());
+  }
+  if (compiled_.size() == kMaxExecutables) {
+    wait_for_device();
+    compiled_.pop_back();
+  }
+  Compiled step{.shape = shape, .program = plan.bind(*scratch_)};
+  step.executable = device_.compile(step.program);
+  step.traffic = program_traffic(step.program);
+  return compiled_.emplace_front(std::move(step));
+}
+
+StepResult Runner::download(const StepInput& input, const StepShape& shape) {
+  int first = shape.outputs;  // of the outputs whose logits the host needs
+  int end = 0;
+  int output = 0;
+  for (const SequenceInput& sequence : input.sequences) {
+    if (sequence.outputs > 0 && !sequence.sampling) {
+      first = std::min(first, output);
+      end = output + sequence.outputs;
+    }
+    output += sequence.outputs;
+  }
+  StepResult result;
+  result.vocabulary_ = static_cast<size_t>(model_.info().vocabulary);
+  result.first_logits_ = first;
+  if (shape.sampled || shape.outputs == 0) {
+    // A step with no outputs reads one word, to have something to wait for.
+    result.queued_tokens_ = device_.download(*inputs_, 0, std::max(shape.outputs, 1) * sizeof(int32_t));
+  }
+  if (first < end) {
+    const size_t row_bytes = result.vocabulary_ * sizeof(float);
+    result.queued_logits_ = device_.download(*logits_, first * row_bytes, (end - first) * row_bytes);
+  }
+  return result;
+}
+
+void Runner::wait_for_device() { device_.download(*inputs_, 0, sizeof(int32_t)).get(); }
+
+}  // namespace wayra

@@ -1,0 +1,71 @@
+#include "engine/step_input.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace wayra {
+namespace {
+
+constexpr size_t kAlignmentWords = 4;  // kernels may read 16 bytes at a time
+
+// For the rows of a sampled step whose logits go to the host instead.
+constexpr SampleSettings kUnusedSettings{.top_k = 1, .top_p = 1, .temperature = 1};
+
+}  // namespace
+
+InputPacker::InputPacker(int max_outputs, int context)
+    : max_outputs_(static_cast<size_t>(max_outputs)), sequence_pages_(static_cast<size_t>(pages_for(context))) {}
+
+InputLayout InputPacker::layout(const StepShape& shape) const {
+  size_t end = max_outputs_;
+  const auto place = [&](size_t words) {
+    const size_t start = round_up(end, kAlignmentWords);
+    end = start + words;
+    return start;
+  };
+  const auto tokens = static_cast<size_t>(shape.tokens);
+  const auto sequences = static_cast<size_t>(shape.sequences);
+  const auto outputs = static_cast<size_t>(shape.outputs);
+  return {.tokens = place(tokens),
+          .sources = place(sequences),
+          .slots = place(tokens),
+          .positions = place(tokens),
+          .row_starts = place(sequences + 1),
+          .page_starts = place(sequences),
+          .output_rows = place(outputs),
+          .bias_rows = place(outputs),
+          .settings = place(outputs * kSampleSettingsWords),
+          .pages = place(sequences * sequence_pages_),
+          .end = end};
+}
+
+std::span<const std::byte> InputPacker::pack(const StepInput& input, const StepShape& shape) {
+  const InputLayout at = layout(shape);
+  if (words_.size() < at.end) words_.resize(at.end);
+  int row = 0;
+  int pages = 0;
+  size_t output = 0;
+  for (size_t index = 0; index < input.sequences.size(); ++index) {
+    const SequenceInput& sequence = input.sequences[index];
+    words_[at.sources + index] = sequence.previous_output.value_or(static_cast<int>(at.tokens) + row);
+    words_[at.row_starts + index] = row;
+    words_[at.page_starts + index] = pages;
+    std::ranges::copy(sequence.tokens, &words_[at.tokens + row]);
+    std::ranges::copy(sequence.pages.first(pages_for(sequence.end())), &words_[at.pages + pages]);
+    pages += pages_for(sequence.end());
+    for (int position = sequence.position; position < sequence.end(); ++position, ++row) {
+      words_[at.positions + row] = position;
+      words_[at.slots + row] = sequence.pages[position / kPageTokens] * kPageTokens + position % kPageTokens;
+    }
+    const SampleSettings settings = sequence.sampling.value_or(kUnusedSettings);
+    for (int back = sequence.outputs; back > 0; --back, ++output) {
+      words_[at.output_rows + output] = row - back;
+      words_[at.bias_rows + output] = sequence.bias.value_or(-1);  // a row outside the table reads as zeros
+      std::memcpy(&words_[at.settings + output * kSampleSettingsWords], &settings, sizeof settings);
+    }
+  }
+  words_[at.row_starts + input.sequences.size()] = row;
+  return std::as_bytes(std::span(words_).subspan(at.tokens, at.pages + pages - at.tokens));
+}
+
+}  // namespace wayra
