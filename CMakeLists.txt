@@ -33,6 +33,7 @@ wayra_layer(text wayra_formats PkgConfig::pcre2 PkgConfig::utf8proc)
 wayra_layer(models wayra_device wayra_text)
 wayra_layer(engine wayra_models wayra_plan wayra_cache)
 wayra_layer(cli wayra_engine wayra_hub CLI11::CLI11 PkgConfig::libedit)
+target_compile_definitions(wayra_cli PUBLIC CLI11_COMPILE)  # see src/cli/cli11.cpp
 
 # The registry alone knows the back ends that are built in.
 target_link_libraries(wayra_device PRIVATE wayra_reference wayra_cpu)

@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(fmt 11 CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
-find_package(CLI11 2.5 CONFIG REQUIRED)
+find_package(CLI11 2.7 CONFIG REQUIRED)
 find_package(hwy 1.4 CONFIG REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(httplib CONFIG REQUIRED)

@@ -6,7 +6,7 @@
 
 namespace wayra::cli {
 
-// The flags that name a model: -m, or -hf and its companions.
+// The flags that name a model: -m or -hf.
 struct ModelFlags {
   std::string path;
   std::string repository;

@@ -23,7 +23,7 @@ struct SequenceInput {
   std::span<const int32_t> pages;          // the sequence's, from position 0 to its last token at least
   int outputs = 0;                         // how many of the last tokens need logits
   std::optional<SampleSettings> sampling;  // draws its outputs on the device; else their logits come to the host
-  std::optional<int> bias;  // the row of Runner::set_bias that `sampling` adds to the logits
+  std::optional<int> bias;                 // the row of Runner::set_bias that `sampling` adds to the logits
 
   int length() const { return previous_output ? 1 : static_cast<int>(tokens.size()); }
   int end() const { return position + length(); }
