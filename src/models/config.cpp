@@ -1,0 +1,75 @@
+#include "models/config.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/printable.h"
+#include "formats/json.h"
+
+namespace wayra {
+
+using Json = nlohmann::json;
+
+Config::Config(const std::filesystem::path& path) : object_(std::make_shared<Json>(read_json_file(path))) {
+  require(object_->is_object(), "{} does not hold a JSON object", path.string());
+}
+
+Config::Config(std::shared_ptr<const Json> object, std::string path)
+    : object_(std::move(object)), path_(std::move(path)) {}
+
+bool Config::has(const std::string& key) const { return object_->contains(key) && !object_->at(key).is_null(); }
+bool Config::is_null(const std::string& key) const { return object_->contains(key) && !has(key); }
+
+template <class T>
+T Config::get(const std::string& key, bool (*fits)(const Json&), const char* kind, std::optional<T> fallback) const {
+  if (!has(key)) {
+    if (!fallback) fail("config.json lacks {}{}", path_, key);
+    return *std::move(fallback);
+  }
+  const Json& value = object_->at(key);
+  if (!fits(value)) fail("{}{} in config.json is {}, but must be {}", path_, key, printable(value.dump()), kind);
+  return value.get<T>();
+}
+
+uint32_t Config::natural(const std::string& key, std::optional<uint32_t> fallback) const {
+  const auto fits = [](const Json& value) { return value.is_number_unsigned() && value.get<uint64_t>() <= INT32_MAX; };
+  return get(key, fits, "a whole number below 2^31", fallback);
+}
+
+uint32_t Config::count(const std::string& key, std::optional<uint32_t> fallback) const {
+  const uint32_t value = natural(key, fallback);
+  require(value > 0, "{}{} in config.json must be above 0", path_, key);
+  return value;
+}
+
+double Config::number(const std::string& key, std::optional<double> fallback) const {
+  return get(key, [](const Json& value) { return value.is_number(); }, "a number", fallback);
+}
+
+bool Config::flag(const std::string& key, bool fallback) const {
+  return get<bool>(key, [](const Json& value) { return value.is_boolean(); }, "true or false", fallback);
+}
+
+std::string Config::text(const std::string& key, std::optional<std::string> fallback) const {
+  return get(key, [](const Json& value) { return value.is_string(); }, "a string", std::move(fallback));
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  const auto fits = [](const Json& value) {
+    return value.is_array() &&
+           std::all_of(value.begin(), value.end(), [](const Json& item) { return item.is_string(); });
+  };
+  return get(key, fits, "a list of strings", std::optional(std::vector<std::string>{}));
+}
+
+Config Config::object(const std::string& key) const {
+  Json value = get<Json>(
+      key, [](const Json& held) { return held.is_object(); }, "an object", std::make_optional(Json::object()));
+  return {std::make_shared<Json>(std::move(value)), path_ + key + "."};
+}
+
+void Config::refuse(const std::string& key) const {
+  fail("config.json sets {}{} to {}, which is not implemented", path_, key, printable(object_->at(key).dump()));
+}
+
+}  // namespace wayra

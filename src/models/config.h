@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace wayra {
+
+// An object in a Hugging Face config.json. A getter gives its fallback for a missing or null key, and throws an Error
+// that names the key if there is none, or if the value is of another kind.
+class Config {
+ public:
+  explicit Config(const std::filesystem::path& path);
+
+  bool has(const std::string& key) const;      // and it is not null
+  bool is_null(const std::string& key) const;  // and not missing
+
+  uint32_t count(const std::string& key, std::optional<uint32_t> fallback = {}) const;  // above 0
+  uint32_t natural(const std::string& key, std::optional<uint32_t> fallback = {}) const;
+  double number(const std::string& key, std::optional<double> fallback = {}) const;
+  bool flag(const std::string& key, bool fallback) const;
+  std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
+  std::vector<std::string> texts(const std::string& key) const;  // empty if missing
+  Config object(const std::string& key) const;                   // empty if missing
+
+  // Throws an Error that says the key's value is not implemented.
+  [[noreturn]] void refuse(const std::string& key) const;
+
+ private:
+  Config(std::shared_ptr<const nlohmann::json> object, std::string path);
+
+  template <class T>
+  T get(const std::string& key, bool (*fits)(const nlohmann::json&), const char* kind, std::optional<T> fallback) const;
+
+  std::shared_ptr<const nlohmann::json> object_;
+  std::string path_;  // of this object within the file: "rope_scaling."
+};
+
+}  // namespace wayra

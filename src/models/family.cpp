@@ -1,0 +1,40 @@
+#include "models/family.h"
+
+#include <string>
+
+#include "base/error.h"
+#include "base/printable.h"
+
+namespace wayra {
+
+extern const Family kGpt2, kLlama, kQwen2, kQwen3;
+
+namespace {
+
+constexpr std::array kFamilies{&kGpt2, &kLlama, &kQwen2, &kQwen3};
+
+template <class Names>
+const Family& find_family(std::string_view kind, std::string_view wanted, const Names& names_of) {
+  std::string known;
+  for (const Family* family : kFamilies) {
+    for (const std::string_view name : names_of(*family)) {
+      if (name.empty()) continue;
+      if (name == wanted) return *family;
+      known += fmt::format("{}{}", known.empty() ? "" : ", ", name);
+    }
+  }
+  fail("the {} '{}' is not implemented; these are: {}", kind, printable(wanted), known);
+}
+
+}  // namespace
+
+const Family& family_of_architecture(std::string_view architecture) {
+  return find_family("architecture", architecture,
+                     [](const Family& family) { return std::array{family.architecture}; });
+}
+
+const Family& family_of_model_type(std::string_view model_type) {
+  return find_family("model_type", model_type, [](const Family& family) { return family.model_types; });
+}
+
+}  // namespace wayra

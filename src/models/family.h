@@ -1,0 +1,27 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "models/checkpoint.h"
+#include "models/parts.h"
+
+namespace wayra {
+
+struct Family {
+  std::string_view architecture;                // GGUF's general.architecture
+  std::array<std::string_view, 2> model_types;  // in a Hugging Face config.json
+  layer::Decoder (*assemble)(Parts& parts);
+  void (*convert)(Checkpoint& checkpoint);
+};
+
+// Both throw an Error that lists the known names.
+const Family& family_of_architecture(std::string_view architecture);
+const Family& family_of_model_type(std::string_view model_type);
+
+// Designs and checkpoint spellings that later families keep.
+layer::Decoder assemble_llama(Parts& parts, op::Rope::Pairing pairing);
+void convert_llama_style(Checkpoint& checkpoint);
+void convert_qwen_style(Checkpoint& checkpoint);
+
+}  // namespace wayra
