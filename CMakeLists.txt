@@ -35,6 +35,10 @@ wayra_layer(engine wayra_models wayra_plan wayra_cache)
 wayra_layer(cli wayra_engine wayra_hub CLI11::CLI11 PkgConfig::libedit)
 target_compile_definitions(wayra_cli PUBLIC CLI11_COMPILE)  # see src/cli/cli11.cpp
 
+# The template interpreter is no hot loop either.
+file(GLOB jinja_sources src/text/jinja/*.cpp src/text/chat_template.cpp)
+set_source_files_properties(${jinja_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
 # The registry alone knows the back ends that are built in.
 target_link_libraries(wayra_device PRIVATE wayra_reference wayra_cpu)
 

@@ -25,3 +25,7 @@ wayra_tests(cache wayra_cache)
 wayra_tests(text wayra_text)
 wayra_tests(models wayra_models wayra_plan)
 wayra_tests(engine wayra_engine)
+
+# Programs through which pytest reaches what the command line does not expose.
+add_executable(render_chat drivers/render_chat.cpp)
+target_link_libraries(render_chat PRIVATE wayra_text)

@@ -1,0 +1,132 @@
+#include "text/chat_template.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/jinja/evaluator.h"
+#include "text/jinja/limits.h"
+#include "text/jinja/parser.h"
+
+namespace wayra {
+namespace {
+
+using jinja::Dict;
+using jinja::Origin;
+using jinja::Text;
+using jinja::Value;
+using Json = nlohmann::ordered_json;
+
+// Templates such as Phi-3's spell a control token as '<|' + role + '|>'. These roles may complete one; no other text
+// may.
+constexpr std::array<std::string_view, 8> kStandardRoles = {"system", "developer", "user",    "assistant",
+                                                            "tool",   "function",  "ipython", "observation"};
+
+// Turns the caller's JSON into untrusted values, and measures it.
+class Importer {
+ public:
+  size_t bytes() const { return bytes_; }
+
+  Value messages(const Json& json) {
+    require(json.is_array(), "messages must be an array, not {}", json.type_name());
+    std::vector<Value> imported;
+    for (const Json& message : json) {
+      require(message.is_object(), "message {} must be an object, not {}", imported.size(), message.type_name());
+      Dict fields = object(message);
+      const Value* role = fields.find("role");
+      if (role != nullptr && role->is(jinja::Kind::string) && std::ranges::count(kStandardRoles, role->text().view())) {
+        fields.set(Text::literal("role"), Text::literal(role->text().view()));
+      }
+      imported.emplace_back(std::move(fields));
+    }
+    return jinja::List(std::move(imported));
+  }
+
+  Dict object(const Json& json) {
+    Dict dict;
+    for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) dict.set(text(key), value(item));
+    return dict;
+  }
+
+  Value value(const Json& json) {
+    const jinja::DepthGuard guard(depth_, jinja::kMaxNesting);
+    bytes_ += kBytesPerValue;
+    if (json.is_string()) return text(json.get_ref<const std::string&>());
+    if (json.is_object()) return object(json);
+    if (!json.is_array()) return scalar(json).with_origin(Origin::data);
+    std::vector<Value> items;
+    for (const Json& item : json) items.push_back(value(item));
+    return jinja::List(std::move(items));
+  }
+
+ private:
+  static constexpr size_t kBytesPerValue = 32;
+
+  static Value scalar(const Json& json) {
+    if (json.is_boolean()) return json.get<bool>();
+    if (json.is_number_unsigned()) return jinja::Integer{json.get<uint64_t>()};
+    if (json.is_number_integer()) return json.get<int64_t>();
+    return json.is_number_float() ? Value(json.get<double>()) : Value(jinja::None{});
+  }
+
+  Text text(const std::string& string) {
+    bytes_ += string.size();
+    return {string, Origin::data};
+  }
+
+  size_t bytes_ = 0;
+  int depth_ = 0;
+};
+
+Dict import_variables(Importer& importer, const Json& messages, const ChatOptions& options) {
+  Dict variables;
+  if (options.variables != nullptr && !options.variables->is_null()) {
+    require(options.variables->is_object(), "variables must be an object, not {}", options.variables->type_name());
+    variables = importer.object(*options.variables);
+  }
+  variables.set(Text::literal("messages"), importer.messages(messages));
+  variables.set(Text::literal("add_generation_prompt"), options.add_generation_prompt);
+  if (options.tools != nullptr && !options.tools->is_null()) {
+    require(options.tools->is_array(), "tools must be an array, not {}", options.tools->type_name());
+    variables.set(Text::literal("tools"), importer.value(*options.tools));
+  }
+  return variables;
+}
+
+void set_default(Dict& variables, std::string_view name, Value value) {
+  if (variables.find(name) == nullptr) variables.set(Text::literal(name), std::move(value));
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(std::string_view source, std::string bos_token, std::string eos_token)
+    : bos_token_(std::move(bos_token)), eos_token_(std::move(eos_token)) {
+  try {
+    template_ = jinja::parse(source);
+  } catch (const Error& error) {
+    fail("chat template, {}", error.what());
+  }
+}
+
+PromptText ChatTemplate::render(const Json& messages, const ChatOptions& options) const {
+  Importer importer;
+  Dict variables;
+  try {
+    variables = import_variables(importer, messages, options);
+  } catch (const Error& error) {
+    fail("chat request: {}", error.what());
+  }
+  set_default(variables, "tools", jinja::None{});
+  set_default(variables, "documents", jinja::None{});
+  set_default(variables, "bos_token", Text::literal(bos_token_));
+  set_default(variables, "eos_token", Text::literal(eos_token_));
+  try {
+    const jinja::Budget budget(importer.bytes());
+    return jinja::render(*template_, variables, options.clock).spans();
+  } catch (const Error& error) {
+    fail("chat template, {}", error.what());
+  }
+}
+
+}  // namespace wayra
