@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(wayra VERSION 0.1.0 LANGUAGES CXX)
 
 option(WAYRA_TESTS "Build the tests" ON)
+option(WAYRA_FUZZ "Build the fuzzers in tests/fuzz, and everything with sanitizers; needs Clang" OFF)
 set(WAYRA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever nvcc is found")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -14,6 +15,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+if(WAYRA_FUZZ)
+  add_compile_options(-g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
 endif()
 
 include(cmake/dependencies.cmake)
@@ -38,6 +44,9 @@ target_compile_definitions(wayra_cli PUBLIC CLI11_COMPILE)  # see src/cli/cli11.
 # The template interpreter is no hot loop either.
 file(GLOB jinja_sources src/text/jinja/*.cpp src/text/chat_template.cpp)
 set_source_files_properties(${jinja_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+# The encoders must round alike on every processor, and their selects vectorize only if arithmetic cannot trap.
+target_compile_options(wayra_quant PRIVATE -ffp-contract=off -fno-trapping-math)
 
 # The registry alone knows the back ends that are built in.
 target_link_libraries(wayra_device PRIVATE wayra_reference wayra_cpu)

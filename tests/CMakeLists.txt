@@ -29,3 +29,5 @@ wayra_tests(engine wayra_engine)
 # Programs through which pytest reaches what the command line does not expose.
 add_executable(render_chat drivers/render_chat.cpp)
 target_link_libraries(render_chat PRIVATE wayra_text)
+
+add_subdirectory(fuzz)

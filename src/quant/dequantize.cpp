@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/small_float.h"
 #include "quant/convert.h"
 #include "quant/formats.h"
@@ -27,11 +29,10 @@ void dequantize_block(const uint8_t* block, float* values) {
 void dequantize(Type type, const std::byte* blocks, std::span<float> values) {
   if (type == Type::F32) {
     std::memcpy(values.data(), blocks, values.size_bytes());
-  } else if (type == Type::F16 || type == Type::BF16) {
-    for (size_t i = 0; i < values.size(); ++i) {
-      const auto bits = load_unaligned<uint16_t>(blocks + 2 * i);
-      values[i] = type == Type::F16 ? from_f16(bits) : from_bf16(bits);
-    }
+  } else if (type == Type::F16) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] = from_f16(load_unaligned<uint16_t>(blocks + 2 * i));
+  } else if (type == Type::BF16) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] = from_bf16(load_unaligned<uint16_t>(blocks + 2 * i));
   } else {
     visit_affine(type, [&]<class Format>(Format) {
       const auto* block = reinterpret_cast<const uint8_t*>(blocks);
@@ -40,6 +41,13 @@ void dequantize(Type type, const std::byte* blocks, std::span<float> values) {
       }
     });
   }
+}
+
+bool all_finite(std::span<const float> values) {
+  // With no early exit, the loop vectorizes.
+  int faults = 0;
+  for (const float value : values) faults |= !std::isfinite(value);
+  return faults == 0;
 }
 
 }  // namespace wayra
