@@ -16,3 +16,6 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE} base_dir=${PROJECT_SOURCE_DIR})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
+
+# Prebuilt libraries may need a newer libstdc++ than the compiler's. They bring it with them, and it is the one loaded.
+add_link_options(LINKER:--allow-shlib-undefined)
