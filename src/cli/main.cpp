@@ -35,6 +35,9 @@ int run_command(int argc, char** argv) {
   app.footer("Flags of several letters may be written with one dash, as in llama.cpp: -hf, -dev, -ngl.");
   app.option_defaults()->take_last();
   app.require_subcommand(1);
+  wayra::cli::add_quantize(app);
+  wayra::cli::add_inspect(app);
+  wayra::cli::add_devices(app);
   try {
     app.parse(arguments_to_parse(app, {argv + 1, argv + argc}));
   } catch (const CLI::Error& error) {
