@@ -11,9 +11,13 @@ namespace wayra {
 std::string read_text_file(const std::filesystem::path& path, size_t max_bytes) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   require_system(file.valid(), "open", path);
+  return read_text(file.get(), path, max_bytes);
+}
+
+std::string read_text(int descriptor, const std::filesystem::path& path, size_t max_bytes) {
   std::string text;
   std::array<char, 1 << 16> chunk;
-  while (const ssize_t count = ::read(file.get(), chunk.data(), chunk.size())) {
+  while (const ssize_t count = ::read(descriptor, chunk.data(), chunk.size())) {
     if (count < 0 && errno == EINTR) continue;
     require_system(count > 0, "read", path);
     text.append(chunk.data(), static_cast<size_t>(count));
