@@ -35,6 +35,9 @@ int run_command(int argc, char** argv) {
   app.footer("Flags of several letters may be written with one dash, as in llama.cpp: -hf, -dev, -ngl.");
   app.option_defaults()->take_last();
   app.require_subcommand(1);
+  wayra::cli::add_run(app);
+  wayra::cli::add_bench(app);
+  wayra::cli::add_perplexity(app);
   wayra::cli::add_quantize(app);
   wayra::cli::add_inspect(app);
   wayra::cli::add_devices(app);

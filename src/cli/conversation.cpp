@@ -1,0 +1,66 @@
+#include "cli/conversation.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/utf8_stream.h"
+
+namespace wayra::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kMaxVariableDepth = 64;
+
+Json message_of(const char* role, const std::string& content) {
+  return {{"role", role}, {"content", to_valid_utf8(content)}};
+}
+
+Json template_variables(const ConversationOptions& options) {
+  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
+    require(depth <= kMaxVariableDepth, "--chat-template-kwargs is nested more than {} deep", kMaxVariableDepth);
+    return true;
+  };
+  Json variables = options.variables.empty() ? Json::object() : Json::parse(options.variables, limit_depth, false);
+  require(variables.is_object(),
+          R"(--chat-template-kwargs must be a JSON object, such as {{"enable_thinking": false}})");
+  if (options.thinking) variables["enable_thinking"] = *options.thinking;
+  return variables;
+}
+
+}  // namespace
+
+Conversation::Conversation(const Tokenizer& tokenizer, const ConversationOptions& options)
+    : tokenizer_(tokenizer),
+      system_prompt_(options.system_prompt),
+      messages_(std::make_unique<Json>()),
+      variables_(std::make_unique<Json>(template_variables(options))) {
+  const auto spelling = [&](std::optional<TokenId> token) { return std::string(token ? tokenizer.bytes(*token) : ""); };
+  if (options.chat_template) {
+    template_.emplace(*options.chat_template, spelling(tokenizer.bos()), spelling(tokenizer.eos()));
+  }
+  require(template_ || !system_prompt_,
+          "the model has no chat template, so it takes no system prompt; give one with --chat-template-file");
+  clear();
+}
+
+Conversation::~Conversation() = default;
+
+std::vector<TokenId> Conversation::prompt_for(const std::string& message) const {
+  if (!template_) return tokenizer_.encode(message);
+  Json messages = *messages_;
+  messages.push_back(message_of("user", message));
+  return tokenizer_.encode(template_->render(messages, {.variables = variables_.get()}));
+}
+
+void Conversation::add_turn(const std::string& message, const std::string& reply) {
+  messages_->push_back(message_of("user", message));
+  messages_->push_back(message_of("assistant", reply));
+}
+
+void Conversation::clear() {
+  *messages_ = Json::array();
+  if (system_prompt_) messages_->push_back(message_of("system", *system_prompt_));
+}
+
+}  // namespace wayra::cli

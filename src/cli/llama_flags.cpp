@@ -1,0 +1,77 @@
+#include "cli/llama_flags.h"
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace wayra::cli {
+namespace {
+
+constexpr std::string_view kTuningSwitches =
+    "--jinja,--mlock,--no-mmap,--dio,--direct-io,--ndio,--no-direct-io,--repack,--nr,--no-repack,--no-host,--kvo,"
+    "--kv-offload,--nkvo,--no-kv-offload,--op-offload,--no-op-offload,--nopo,--kvu,--kv-unified,--no-kvu,"
+    "--no-kv-unified,--swa-full,--warmup,--no-warmup,--perf,--no-perf,--bs,--backend-sampling,--no-context-shift,"
+    "--no-display-prompt,--simple-io,--log-disable,--log-prefix,--no-log-prefix,--log-timestamps,--no-log-timestamps,"
+    "-v,--verbose,--progress,--cmoe,--cpu-moe,--mmap,--mmp,--fa,--flash-attn,--fit,--co,--color,--log-colors";
+
+// The last two lines have no effect while the samplers they belong to are off.
+constexpr std::string_view kTuningOptions =
+    "-b,--batch-size,--ub,--ubatch-size,--tb,--threads-batch,-C,--cpu-mask,--Cr,--cpu-range,--Cb,--cpu-mask-batch,"
+    "--Crb,--cpu-range-batch,--cpu-strict,--cpu-strict-batch,--prio,--prio-batch,--poll,--poll-batch,--numa,--np,"
+    "--parallel,--dt,--defrag-thold,--sm,--split-mode,--ts,--tensor-split,--ot,--override-tensor,--ncmoe,--n-cpu-moe,"
+    "--fitt,--fit-target,--fitc,--fit-ctx,--lv,--verbosity,--log-verbosity,--keep,--cram,--cache-ram,"
+    "--xtc-threshold,--dry-base,--dry-allowed-length,--dry-penalty-last-n,--dry-sequence-breaker,--adaptive-decay,"
+    "--dynatemp-exp,--mirostat-lr,--mirostat-ent";
+
+struct Missing {
+  std::string_view names;
+  std::optional<double> off;  // the value that asks for nothing
+};
+
+constexpr Missing kMissing[] = {
+    {"--mirostat,--xtc-probability,--dry-multiplier,--dynatemp-range,--ppl-stride,--ppl-output-type,--yarn-orig-ctx,"
+     "--mg,--main-gpu,--embd,--embeddings",
+     0},
+    {"--top-nsigma,--top-n-sigma,--adaptive-target,--reasoning-budget,--yarn-ext-factor,--yarn-attn-factor,"
+     "--yarn-beta-slow,--yarn-beta-fast",
+     -1},
+    {"--gan,--grp-attn-n", 1},
+    {"--rope-scaling,--rope-scale,--rope-freq-base,--rope-freq-scale,--override-kv,--lora,--lora-scaled,"
+     "--control-vector,--control-vector-scaled,--samplers,--sampler-seq,--sampling-seq,--grammar,--grammar-file,-j,"
+     "--json-schema,--jf,--json-schema-file,--context-shift,--in-prefix,--in-prefix-bos,--in-suffix,--no-jinja,"
+     "--chat-template,--prompt-cache,--md,--model-draft,--mm,--mmproj,--image,--audio,--mu,--model-url,--hff,--hf-file,"
+     "--hft,--hf-token,--bf,--binary-file,--hellaswag,--winogrande,--multiple-choice"},
+};
+
+// Hidden options, one for each name that is still free.
+std::vector<CLI::Option*> add_each(CLI::App& command, std::string_view names) {
+  std::vector<CLI::Option*> options;
+  for (const std::string& name : CLI::detail::split(std::string(names), ',')) {
+    if (command.get_option_no_throw(name) == nullptr) options.push_back(command.add_option(name)->group(""));
+  }
+  return options;
+}
+
+void add_missing(CLI::App& command, const Missing& missing) {
+  const auto check = [off = missing.off](const std::string& value) -> std::string {
+    double number = 0;
+    if (off && CLI::detail::lexical_cast(value, number) && number == *off) return "";
+    return "this flag of llama.cpp is not implemented; leave it out";
+  };
+  for (CLI::Option* option : add_each(command, missing.names)) {
+    if (!missing.off) option->expected(0, 1)->default_str("on");  // CLI11 checks no empty value
+    option->check(check);
+  }
+}
+
+}  // namespace
+
+void add_llama_flags(CLI::App& command) {
+  // llama-bench gives its switches a value, as the other programs do for a few.
+  for (CLI::Option* option : add_each(command, kTuningSwitches)) option->expected(0, 1);
+  add_each(command, kTuningOptions);
+  for (const Missing& missing : kMissing) add_missing(command, missing);
+}
+
+}  // namespace wayra::cli

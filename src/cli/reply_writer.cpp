@@ -1,0 +1,72 @@
+#include "cli/reply_writer.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <limits>
+
+#include "base/error.h"
+#include "cli/terminal.h"
+#include "text/stop_matcher.h"
+#include "text/utf8_stream.h"
+
+namespace wayra::cli {
+namespace {
+
+void show(const std::string& text, Reply& reply) {
+  reply.text += text;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write the reply: {}", std::strerror(errno));
+  }
+}
+
+}  // namespace
+
+std::string Reply::speed_line() const {
+  std::string line = fmt::format("prompt: {} tokens", prompt_tokens);
+  if (cached_tokens > 0) line += fmt::format(" after {} cached", cached_tokens);
+  if (reply_tokens > 0)
+    line += fmt::format(", {:.1f} tok/s", static_cast<double>(prompt_tokens) / to_first_token.count());
+  line += fmt::format("; reply: {} tokens", reply_tokens);
+  // The first token comes with the prompt.
+  const double seconds = (to_last_token - to_first_token).count();
+  if (reply_tokens > 1) line += fmt::format(", {:.1f} tok/s", static_cast<double>(reply_tokens - 1) / seconds);
+  return line;
+}
+
+ReplyWriter::ReplyWriter(Engine& engine, const Tokenizer& tokenizer, ReplyOptions options)
+    : engine_(engine), tokenizer_(tokenizer), options_(std::move(options)), sequence_(engine.open()) {
+  if (!options_.ignore_eos) return;
+  for (const TokenId token : tokenizer.end_tokens()) {
+    options_.sampling.logit_bias.push_back({token, -std::numeric_limits<float>::infinity()});
+  }
+}
+
+Reply ReplyWriter::write(std::vector<TokenId> prompt) {
+  const auto start = std::chrono::steady_clock::now();
+  Reply reply{.prompt_tokens = std::ssize(prompt)};
+  reply.cached_tokens =
+      engine_.submit(sequence_, {std::move(prompt), options_.max_tokens, tokenizer_.end_tokens(), options_.sampling});
+  reply.prompt_tokens -= reply.cached_tokens;
+  ++options_.sampling.seed;  // so that a question asked again after /clear is not answered alike
+
+  Utf8Stream characters;
+  StopMatcher stops(options_.stops);
+  while (engine_.busy() && !stops.stopped() && !Terminal::interrupted()) {
+    for (const Event& event : engine_.step()) {
+      require(event.finish != Finish::failed, "{}", event.error);
+      reply.context_full = event.finish == Finish::context_full;
+      if (!event.token) continue;
+      reply.to_last_token = std::chrono::steady_clock::now() - start;
+      if (++reply.reply_tokens == 1) reply.to_first_token = reply.to_last_token;
+      const bool hidden = event.finish == Finish::end_token || tokenizer_.is_control(*event.token);
+      if (!hidden || options_.show_control) show(stops.push(characters.push(tokenizer_.bytes(*event.token))), reply);
+    }
+  }
+  engine_.cancel(sequence_);
+  show(stops.push(characters.finish()), reply);
+  show(stops.finish(), reply);
+  return reply;
+}
+
+}  // namespace wayra::cli

@@ -1,0 +1,167 @@
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text_file.h"
+#include "cli/commands.h"
+#include "cli/conversation.h"
+#include "cli/engine_flags.h"
+#include "cli/llama_flags.h"
+#include "cli/model_flags.h"
+#include "cli/prompt_input.h"
+#include "cli/reply_writer.h"
+#include "cli/sampling_flags.h"
+#include "cli/terminal.h"
+
+namespace wayra::cli {
+namespace {
+
+struct RunFlags {
+  const CLI::App* command = nullptr;
+  ModelFlags model;
+  EngineFlags engine;
+  SamplingFlags sampling;
+  ReplyOptions reply;
+  std::string prompt, prompt_file, system_prompt, system_prompt_file, template_file, template_variables;
+  std::string reasoning = "auto";
+  int context = 0;
+  bool escape = true;
+  bool raw = false;
+  bool interactive = false;
+  bool single_turn = false;
+
+  bool has(const char* flag) const { return command->count(flag) > 0; }
+  std::string unescaped(const std::string& text) const { return escape ? unescape(text) : text; }
+};
+
+// Nothing if the user is to type it.
+std::optional<std::string> first_message(const RunFlags& flags) {
+  if (flags.has("-p")) return flags.unescaped(flags.prompt);
+  if (flags.has("-f")) return flags.unescaped(read_prompt_file(flags.prompt_file));
+  if (isatty(STDIN_FILENO) != 0) return std::nullopt;
+  std::string piped = read_prompt_file("-");
+  if (piped.empty()) throw CLI::ValidationError("there is no prompt: give -p or -f, pipe one in, or use a terminal");
+  return piped;
+}
+
+ConversationOptions conversation_options(const RunFlags& flags, const Metadata& metadata) {
+  ConversationOptions options{.variables = flags.template_variables};
+  if (flags.has("--chat-template-file")) {
+    options.chat_template = read_text_file(flags.template_file);
+  } else if (!flags.raw) {
+    options.chat_template = metadata.text("tokenizer.chat_template");
+  }
+  if (flags.has("--sys")) options.system_prompt = flags.system_prompt;
+  if (flags.has("--sysf")) options.system_prompt = read_prompt_file(flags.system_prompt_file);
+  if (flags.reasoning != "auto") options.thinking = flags.reasoning == "on";
+  return options;
+}
+
+ReplyOptions reply_options(const RunFlags& flags, const ModelFile& file) {
+  ReplyOptions options = flags.reply;
+  for (std::string& stop : options.stops) stop = flags.unescaped(stop);
+  options.sampling = flags.sampling.options(file.metadata, describe_model(file).vocabulary);
+  return options;
+}
+
+void answer(const std::string& message, Conversation& conversation, ReplyWriter& writer) {
+  const Reply reply = writer.write(conversation.prompt_for(message));
+  conversation.add_turn(message, reply.text);
+  // A raw completion is the model's text and nothing else.
+  if (!reply.text.ends_with('\n')) std::fputc('\n', conversation.is_raw() ? stderr : stdout);
+  std::fflush(stdout);
+  if (reply.context_full)
+    fmt::print(stderr, "note: the reply stops here because the context is full; -c sets its size\n");
+  fmt::print(stderr, "[{}]\n", reply.speed_line());
+}
+
+void chat(std::optional<std::string> message, bool single_turn, Conversation& conversation, ReplyWriter& writer) {
+  Terminal terminal;
+  fmt::print(stderr, "{}Ctrl-C stops a reply, Ctrl-D leaves, /clear starts over, and a line that ends in \\ goes on.\n",
+             conversation.is_raw() ? "There is no chat template, so each message is continued as it stands.\n" : "");
+  if (!message) message = terminal.read_message();
+  for (; message && message != "/exit"; message = terminal.read_message()) {
+    if (message == "/clear") {
+      conversation.clear();
+    } else if (single_turn && !message->empty()) {
+      answer(*message, conversation, writer);
+      return;
+    } else if (!message->empty()) {
+      try {
+        answer(*message, conversation, writer);
+      } catch (const Error& error) {
+        fmt::print(stderr, "error: {}\nThat message was dropped; /clear starts over.\n", error.what());
+      }
+      std::fputc('\n', stderr);
+    }
+  }
+}
+
+void run(const RunFlags& flags) {
+  const CacheTypes cache_types = flags.engine.cache_types();
+  const std::optional<std::string> message = first_message(flags);
+  const ModelFile file = open_model_file(flags.model.resolve());
+  ReplyOptions options = reply_options(flags, file);
+  const Tokenizer tokenizer(file.metadata);
+  Conversation conversation(tokenizer, conversation_options(flags, file.metadata));
+
+  const std::unique_ptr<Device> device = flags.engine.open_device();
+  const std::unique_ptr<Model> model = load_with_progress(file, *device);
+  const int context = choose_context(flags.context, model->info(), *device, cache_types);
+  Engine engine(*model, *device, {.context = context, .cache_types = cache_types});
+  ReplyWriter writer(engine, tokenizer, std::move(options));
+  if (message && (!flags.interactive || isatty(STDIN_FILENO) == 0)) {
+    answer(*message, conversation, writer);
+  } else {
+    chat(message, flags.single_turn, conversation, writer);
+  }
+}
+
+void add_prompt_flags(CLI::App& command, RunFlags& flags) {
+  CLI::Option* prompt = command.add_option("-p,--prompt", flags.prompt, "Answer this and exit");
+  command.add_option("-f,--file", flags.prompt_file, "A file that holds the prompt")->excludes(prompt);
+  command.add_flag("-e,--escape,!--no-escape", flags.escape, R"(Read \n, \t, \xHH ... in -p, -f and -r (default: on))");
+  CLI::Option* raw = command.add_flag("--raw,--no-cnv,--no-conversation", flags.raw, "Apply no chat template");
+  CLI::Option* system = command.add_option("--sys,--system-prompt", flags.system_prompt, "The system message");
+  system->excludes(raw);
+  command.add_option("--sysf,--system-prompt-file", flags.system_prompt_file, "A file that holds it")
+      ->excludes(system, raw);
+  command.add_option("--chat-template-file", flags.template_file, "A Jinja template to use instead of the model's")
+      ->excludes(raw);
+  command.add_option("--chat-template-kwargs", flags.template_variables, "A JSON object of variables for the template");
+  command.add_option("--rea,--reasoning", flags.reasoning, "Sets the template's enable_thinking")
+      ->check(CLI::IsMember({"on", "off", "auto"}));
+  command.add_flag("-i,--interactive,--cnv,--conversation", flags.interactive, "Go on chatting after -p or -f");
+  command.add_flag("--st,--single-turn", flags.single_turn, "Leave the chat after one reply");
+}
+
+void add_reply_flags(CLI::App& command, RunFlags& flags) {
+  command
+      .add_option("-n,--predict,--n-predict", flags.reply.max_tokens, "The most tokens in a reply (default: no limit)")
+      ->check(CLI::Range(-2, kMaxCacheTokens));
+  command
+      .add_option("-c,--ctx-size", flags.context, "Context in tokens (default: the model's, as far as memory allows)")
+      ->check(CLI::Range(0, kMaxCacheTokens));
+  // Not a list option, which would read "[END]" as a list.
+  const auto add_stop = [&flags](const std::string& stop) { flags.reply.stops.push_back(stop); };
+  command.add_option_function<std::string>("-r,--reverse-prompt", add_stop, "Stop before this text; may be repeated")
+      ->trigger_on_parse();
+  command.add_flag("--ignore-eos", flags.reply.ignore_eos, "Ban the tokens that end a reply");
+  command.add_flag("--sp,--special", flags.reply.show_control, "Print control tokens too");
+}
+
+}  // namespace
+
+void add_run(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("run", "Chat, or complete a prompt");
+  const auto flags = std::make_shared<RunFlags>();
+  flags->command = &command;
+  flags->model.add_to(command);
+  add_prompt_flags(command, *flags);
+  add_reply_flags(command, *flags);
+  flags->engine.add_to(command);
+  flags->sampling.add_to(command);
+  add_llama_flags(command);
+  command.callback([flags] { run(*flags); });
+}
+
+}  // namespace wayra::cli

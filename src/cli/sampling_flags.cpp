@@ -1,0 +1,78 @@
+#include "cli/sampling_flags.h"
+
+#include <algorithm>
+#include <limits>
+#include <random>
+
+#include "base/error.h"
+
+namespace wayra::cli {
+namespace {
+
+// "15043+1", "15043-inf"
+LogitBias parse_bias(const std::string& text) {
+  const size_t sign = text.find_first_of("+-");
+  LogitBias bias{};
+  if (sign == 0 || sign == std::string::npos || !CLI::detail::lexical_cast(text.substr(0, sign), bias.token) ||
+      !CLI::detail::lexical_cast(text.substr(sign), bias.bias)) {
+    throw CLI::ValidationError("--logit-bias", fmt::format("'{}' is not of the form 15043+1 or 15043-inf", text));
+  }
+  return bias;
+}
+
+}  // namespace
+
+void SamplingFlags::add_to(CLI::App& command) {
+  command_ = &command;
+  const auto add = [&](const char* names, auto& value, const char* help) {
+    command.add_option(names, value, help)->capture_default_str()->group("SAMPLING");
+  };
+  add("-s,--seed", seed_, "-1 picks one at random");
+  add("--temp,--temperature", given_.temperature, "0 is greedy");
+  add("--top-k", given_.top_k, "0 is off");
+  add("--top-p", given_.top_p, "1 is off");
+  add("--min-p", given_.min_p, "0 is off");
+  add("--typical,--typical-p", given_.typical_p, "1 is off");
+  add("--repeat-last-n", given_.repeat_last_n, "Tokens that the penalties look back on; -1 is all");
+  add("--repeat-penalty", given_.repeat_penalty, "1 is off");
+  add("--presence-penalty", given_.presence_penalty, "0 is off");
+  add("--frequency-penalty", given_.frequency_penalty, "0 is off");
+  command.add_option("-l,--logit-bias", biases_, "A token id and what to add to its logit: 15043+1, 15043-inf")
+      ->allow_extra_args(false)
+      ->take_all()
+      ->group("SAMPLING");
+}
+
+SamplingOptions SamplingFlags::options(const Metadata& metadata, int64_t vocabulary) const {
+  SamplingOptions options = given_;
+  options.seed = seed_ == -1 ? std::random_device()() : static_cast<uint64_t>(seed_);
+  for (const std::string& bias : biases_) options.logit_bias.push_back(parse_bias(bias));
+  try {
+    options.validate(vocabulary);
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+
+  const auto stored = [&](const char* key) { return metadata.number(fmt::format("general.sampling.{}", key)); };
+  const auto fill = [&]<class T>(const char* flag, const char* key, T& value) {
+    const std::optional<double> number = command_->count(flag) == 0 ? stored(key) : std::nullopt;
+    if (!number) return;
+    require(std::abs(*number) <= std::numeric_limits<int>::max(), "the model's general.sampling.{} is {}; set {}", key,
+            *number, flag);
+    value = static_cast<T>(*number);
+  };
+  fill("--temp", "temp", options.temperature);
+  fill("--top-k", "top_k", options.top_k);
+  fill("--top-p", "top_p", options.top_p);
+  fill("--min-p", "min_p", options.min_p);
+  fill("--repeat-last-n", "penalty_last_n", options.repeat_last_n);
+  fill("--repeat-penalty", "penalty_repeat", options.repeat_penalty);
+  if (stored("mirostat").value_or(0) != 0 || stored("xtc_probability").value_or(0) != 0 ||
+      metadata.find("general.sampling.sequence") != nullptr) {
+    fmt::print(stderr,
+               "warning: the model suggests Mirostat, XTC or an order of samplers, which are not implemented\n");
+  }
+  return options;
+}
+
+}  // namespace wayra::cli
