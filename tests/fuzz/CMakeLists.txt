@@ -9,10 +9,10 @@ foreach(source IN LISTS sources)
   else()
     add_library(${name} OBJECT ${source})
   endif()
-  # The parsers of files need only their own layer; the others may call anything below the engine.
+  # The parsers of files need only their own layer; the others may call anything below the command line.
   if(name MATCHES "^(gguf|safetensors)_fuzz$")
     target_link_libraries(${name} PRIVATE wayra_formats)
   else()
-    target_link_libraries(${name} PRIVATE wayra_models)
+    target_link_libraries(${name} PRIVATE wayra_engine)
   endif()
 endforeach()

@@ -1,0 +1,106 @@
+#include "engine/fakes.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace wayra {
+namespace {
+
+constexpr int kWidth = TinyModel::kWidth;
+constexpr int kRows[] = {TinyModel::kVocabulary, TinyModel::kPositions, kWidth, kWidth, kWidth, kWidth, kWidth, kWidth,
+                         TinyModel::kVocabulary};
+
+}  // namespace
+
+TinyModel::TinyModel(Device& device) {
+  std::mt19937 random(7);
+  std::normal_distribution<float> normal(0, 0.5F);
+  for (const int rows : kRows) {
+    const auto values = std::make_shared<std::vector<float>>(static_cast<size_t>(rows) * kWidth);
+    for (float& value : *values) value = normal(random);
+    if (weights_.empty()) values->back() = NAN;
+    weights_.push_back(device.load_weight({"w", Type::F32, {kWidth, rows}, std::as_bytes(std::span(*values)), values}));
+  }
+  std::vector<float> bias(kVocabulary);
+  bias[kPoisonedToken] = -100;
+  output_bias_ = device.allocate(bias.size() * sizeof(float));
+  device.upload(*output_bias_, 0, std::as_bytes(std::span(bias)));
+}
+
+Tensor TinyModel::forward(const Batch& batch) const {
+  Graph& graph = *batch.tokens.graph;
+  size_t used = 0;
+  const auto next_weight = [&] {
+    const size_t index = used++;
+    return graph.external(*weights_[index], Type::F32, {kWidth, kRows[index]});
+  };
+  const int64_t tokens = batch.tokens.shape[0];
+  Tensor x = get_rows(next_weight(), batch.tokens);
+  x = x + get_rows(next_weight(), batch.sequences.positions);
+  for (const Batch::LayerCache& cache : batch.caches) {
+    const Tensor normed = rms_norm(x, 1e-5F);
+    const auto project = [&] { return reshape(matmul(next_weight(), normed), {kWidth / 2, 2, tokens}); };
+    const Tensor q = project();
+    const Tensor keys = cache_append(cache.keys, project(), batch.slots);
+    const Tensor values = cache_append(cache.values, project(), batch.slots);
+    x = x + reshape(attention(q, keys, values, batch.sequences, {.scale = 0.35F}), {kWidth, tokens});
+  }
+  if (batch.output_rows) x = get_rows(x, *batch.output_rows);
+  return matmul(next_weight(), rms_norm(x, 1e-5F)) + graph.external(*output_bias_, Type::F32, kVocabulary);
+}
+
+class FakeDevice::Queued : public Executable {
+ public:
+  Queued(FakeDevice& device, std::unique_ptr<Executable> inner) : device_(device), inner_(std::move(inner)) {}
+
+  void run() override {
+    ++device_.runs;
+    device_.queue_.emplace_back([this] { inner_->run(); });
+  }
+
+  std::vector<double> profile() override {
+    for (; !device_.queue_.empty(); device_.queue_.pop_front()) device_.queue_.front()();
+    return inner_->profile();
+  }
+
+ private:
+  FakeDevice& device_;
+  std::unique_ptr<Executable> inner_;
+};
+
+DeviceInfo FakeDevice::info() const {
+  return {.name = "fake", .asynchronous = asynchronous_, .prefill_chunk = prefill_chunk_};
+}
+
+std::unique_ptr<Buffer> FakeDevice::allocate(size_t bytes) {
+  ++allocations;
+  return inner_->allocate(bytes);
+}
+
+void FakeDevice::upload(Buffer& buffer, size_t offset, std::span<const std::byte> bytes) {
+  ++uploads;
+  queue_.emplace_back([this, &buffer, offset, copy = std::vector(bytes.begin(), bytes.end())] {
+    inner_->upload(buffer, offset, copy);
+  });
+}
+
+std::future<std::vector<std::byte>> FakeDevice::download(const Buffer& buffer, size_t offset, size_t bytes) {
+  downloaded_bytes += bytes;
+  const auto result = std::make_shared<std::vector<std::byte>>();
+  queue_.emplace_back(
+      [this, &buffer, offset, bytes, result] { *result = inner_->download(buffer, offset, bytes).get(); });
+  auto future = std::async(std::launch::deferred, [this, result] {
+    for (; result->empty(); queue_.pop_front()) queue_.front()();
+    idle_waits += queue_.empty() ? 1 : 0;
+    return *result;
+  });
+  if (!asynchronous_) future.wait();
+  return future;
+}
+
+std::unique_ptr<Executable> FakeDevice::compile(const Program& program) {
+  ++compilations;
+  return std::make_unique<Queued>(*this, inner_->compile(program));
+}
+
+}  // namespace wayra
