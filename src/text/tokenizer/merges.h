@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -29,6 +31,8 @@ class MergeTable {
   }
 
  private:
+  void add(std::span<const std::string> merges, size_t first_rank, const Vocabulary& vocabulary, Spelling spelling);
+
   PairTable<Merge> table_;
 };
 

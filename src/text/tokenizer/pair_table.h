@@ -1,6 +1,6 @@
 #pragma once
 
-#include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -11,7 +11,7 @@ template <class Value>
 class PairTable {
  public:
   // There is room for `capacity` pairs, and no more.
-  explicit PairTable(size_t capacity = 0) : slots_(std::bit_ceil(capacity + capacity / 2 + 2)) {}
+  explicit PairTable(size_t capacity = 0) : slots_(capacity + capacity / 2 + 1) {}
 
   // Returns the pair's value, which stays as it is if the pair had one.
   const Value& insert(uint32_t first, uint32_t second, Value value) {
@@ -25,6 +25,8 @@ class PairTable {
     return slot.key == kFree ? nullptr : &slot.value;
   }
 
+  void prefetch(uint32_t first, uint32_t second) const { __builtin_prefetch(&slots_[home(pack(first, second))]); }
+
  private:
   static constexpr uint64_t kFree = ~uint64_t{0};
 
@@ -35,10 +37,12 @@ class PairTable {
 
   static uint64_t pack(uint32_t first, uint32_t second) { return uint64_t{first} << 32 | second; }
 
+  // Fibonacci hashing, scaled to the table.
+  size_t home(uint64_t key) const { return (key * 0x9E3779B97F4A7C15 >> 32) * slots_.size() >> 32; }
+
   size_t position(uint64_t key) const {
-    const size_t mask = slots_.size() - 1;
-    size_t index = key * 0x9E3779B97F4A7C15 >> std::countl_zero(mask);  // Fibonacci hashing
-    while (slots_[index].key != key && slots_[index].key != kFree) index = (index + 1) & mask;
+    size_t index = home(key);
+    while (slots_[index].key != key && slots_[index].key != kFree) index = index + 1 == slots_.size() ? 0 : index + 1;
     return index;
   }
 

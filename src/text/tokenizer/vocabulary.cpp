@@ -1,5 +1,6 @@
 #include "text/tokenizer/vocabulary.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
@@ -97,7 +98,8 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) {
   require(std::ssize(*tokens) <= kMaxTokens, "{} has {} entries; the limit is {}", keys::kTokens, tokens->size(),
           kMaxTokens);
   kinds_ = read_kinds(metadata, *tokens, spelling);
-  index_.resize(std::bit_ceil(tokens->size() * 3 / 2 + 2));
+  std::vector<Slot> entries;
+  entries.reserve(tokens->size());
   offsets_.reserve(tokens->size() + 1);
   offsets_.push_back(0);
 
@@ -116,8 +118,9 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) {
       bytes_ += spelled;
     }
     offsets_.push_back(bytes_.size());
-    if (reachable && !spelled.empty()) add_to_index(token);
+    if (reachable && !spelled.empty()) entries.push_back({hash(bytes(token)), token});
   }
+  build_index(entries);
 }
 
 size_t Vocabulary::position(std::string_view text, uint32_t text_hash) const {
@@ -128,10 +131,31 @@ size_t Vocabulary::position(std::string_view text, uint32_t text_hash) const {
   }
 }
 
-void Vocabulary::add_to_index(TokenId token) {
-  const uint32_t text_hash = hash(bytes(token));
-  Slot& slot = index_[position(bytes(token), text_hash)];
-  if (slot.token == kNoToken) slot = {text_hash, token};
+void Vocabulary::build_index(std::span<const Slot> entries) {
+  constexpr size_t kAhead = 8;
+  index_.resize(std::bit_ceil(entries.size() * 3 / 2 + 2));
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (i + kAhead < entries.size()) __builtin_prefetch(&index_[entries[i + kAhead].hash & (index_.size() - 1)]);
+    Slot& slot = index_[position(bytes(entries[i].token), entries[i].hash)];
+    if (slot.token == kNoToken) slot = entries[i];
+  }
+}
+
+std::vector<TokenId> Vocabulary::find_all(std::span<const std::string_view> texts) const {
+  const size_t mask = index_.size() - 1;
+  std::vector<uint32_t> hashes(texts.size());
+  std::vector<TokenId> tokens(texts.size());
+  for (size_t i = 0; i < texts.size(); ++i) {
+    hashes[i] = hash(texts[i]);
+    __builtin_prefetch(&index_[hashes[i] & mask]);
+  }
+  for (size_t i = 0; i < texts.size(); ++i) {
+    tokens[i] = std::max(index_[hashes[i] & mask].token, 0);  // a guess, until the last loop
+    __builtin_prefetch(&offsets_[tokens[i]]);
+  }
+  for (const TokenId guess : tokens) __builtin_prefetch(bytes(guess).data());
+  for (size_t i = 0; i < texts.size(); ++i) tokens[i] = index_[position(texts[i], hashes[i])].token;
+  return tokens;
 }
 
 TokenId Vocabulary::checked(int64_t token, const char* key) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -50,6 +51,8 @@ class Vocabulary {
 
   // The token that ordinary text with these bytes is, or kNoToken. Never a control token.
   TokenId find(std::string_view text) const { return index_[position(text, hash(text))].token; }
+  // Faster than one at a time for some dozens of texts, whose cache misses then overlap.
+  std::vector<TokenId> find_all(std::span<const std::string_view> texts) const;
 
   // The token that the metadata names under `key`, or else `fallback` if the vocabulary reaches that far.
   std::optional<TokenId> named(const Metadata& metadata, const char* key, TokenId fallback = kNoToken) const;
@@ -63,7 +66,7 @@ class Vocabulary {
 
   static uint32_t hash(std::string_view text) { return static_cast<uint32_t>(std::hash<std::string_view>{}(text)); }
   size_t position(std::string_view text, uint32_t text_hash) const;
-  void add_to_index(TokenId token);
+  void build_index(std::span<const Slot> entries);
   TokenId checked(int64_t token, const char* key) const;
 
   std::vector<TokenKind> kinds_;
