@@ -1,3 +1,9 @@
+try_compile(compiler_is_recent SOURCES ${CMAKE_CURRENT_LIST_DIR}/compiler_check.cpp NO_CACHE)
+if(NOT compiler_is_recent)
+  message(FATAL_ERROR "Wayra needs GCC 12, Clang 16 or later, and ${CMAKE_CXX_COMPILER} is version "
+                      "${CMAKE_CXX_COMPILER_VERSION}. Remove ${PROJECT_BINARY_DIR} and name another with CXX=...")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(fmt 11 CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)

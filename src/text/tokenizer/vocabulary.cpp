@@ -108,12 +108,11 @@ Vocabulary::Vocabulary(const Metadata& metadata, Spelling spelling) {
     require(spelled.size() <= kMaxTokenBytes, "{}: token {} has {} bytes; the limit is {}", keys::kTokens, token,
             spelled.size(), kMaxTokenBytes);
     bool reachable = false;
-    if (kind(token) == TokenKind::kNormal) {
+    if (kind(token) == TokenKind::kNormal ||
+        (kind(token) == TokenKind::kUserDefined && spelling == Spelling::kMarkedSpaces)) {
       reachable = append_unspelled(spelled, spelling, bytes_);
     } else if (kind(token) == TokenKind::kByte) {
       bytes_ += byte_of_token(spelled).value_or(0);
-    } else if (kind(token) == TokenKind::kUserDefined && spelling == Spelling::kMarkedSpaces) {
-      reachable = append_unspelled(spelled, spelling, bytes_);
     } else if (kind(token) != TokenKind::kUnused) {
       bytes_ += spelled;
     }

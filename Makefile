@@ -1,0 +1,60 @@
+# Entry points that install what they need into .deps. See docs/building.md.
+
+MODEL = HuggingFaceTB/SmolLM2-360M-Instruct
+PROMPT = Explain in two sentences why the sky is blue.
+PYTHON = python3
+JOBS = $(shell nproc)
+CMAKE_FLAGS =
+FILES =
+ifeq ($(origin CXX),default)
+CXX = c++
+endif
+
+# The prompt reaches the program through the environment, so that neither make nor the shell reads it.
+override PROMPT := $(value PROMPT)
+export PROMPT
+
+INSTALL = $(PYTHON) scripts/install_deps.py
+CMAKE = .deps/env/bin/cmake
+LINT = $(PYTHON) scripts/lint.py --jobs $(JOBS)
+
+.PHONY: build chat test lint tidy format clean configure-tests compiler
+.NOTPARALLEL:
+
+build: compiler
+	@$(INSTALL) env
+	$(CMAKE) --preset pinned -DWAYRA_TESTS=OFF $(CMAKE_FLAGS)
+	$(CMAKE) --build --preset pinned -j $(JOBS)
+
+chat: build
+	build/bin/wayra run -hf $(MODEL) --no-escape -p "$$PROMPT"
+
+test: configure-tests
+	@$(INSTALL) oracles
+	$(CMAKE) --build --preset pinned -j $(JOBS)
+	.deps/env/bin/ctest --preset pinned -j $(JOBS)
+	PATH="$$PWD/.deps/oracles/bin:$$PATH" .deps/oracles/bin/python -m pytest
+
+lint: configure-tests
+	@$(INSTALL) lint oracles
+	$(LINT) check
+
+tidy: configure-tests
+	@$(INSTALL) lint
+	$(LINT) tidy $(FILES)
+
+format:
+	@$(INSTALL) lint
+	$(LINT) format $(FILES)
+
+clean:
+	rm -rf build
+
+configure-tests: compiler
+	@$(INSTALL) env
+	$(CMAKE) --preset pinned -DWAYRA_TESTS=ON $(CMAKE_FLAGS)
+
+# Before any download.
+compiler:
+	@$(CXX) -std=c++20 -fsyntax-only cmake/compiler_check.cpp || { \
+	  echo "error: Wayra needs GCC 12, Clang 16 or later, and '$(CXX)' is not; name one with CXX=..." >&2; exit 1; }

@@ -1,0 +1,113 @@
+"""Installs the environments that deps/NAME.txt pins into .deps/NAME, unless they are there already.
+
+usage: install_deps.py NAME...
+
+It needs only Python: the conda-forge packages are fetched by py-rattler, which is kept in .deps/installer.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+from typing import NoReturn
+
+ROOT = Path(__file__).resolve().parents[1]
+OLDEST_PYTHON = (3, 10)  # py-rattler's
+UNFINISHED = "unfinished"
+
+
+class Environment:
+    """A folder of packages. A note beside it tells where it was installed, or that this did not finish."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self.prefix = (root / ".deps").resolve() / name
+        self.note = self.prefix.with_suffix(".state")
+        self.spec_file = root / "deps" / f"{name}.txt"
+        lines = (line.partition("#")[0].strip() for line in self.spec_file.read_text(encoding="utf-8-sig").splitlines())
+        self.specs = [line for line in lines if line]
+
+    def is_damaged(self) -> bool:
+        """Packages hold their own absolute path, so a folder that was moved is as useless as an unfinished one."""
+        return self.note.exists() and self.note.read_text() != str(self.prefix)
+
+    def has(self, spec: str) -> bool:
+        name, version, *build = spec.replace("==", "").split()
+        return any(self.prefix.glob(f"conda-meta/{name}-{version}-{build[0] if build else '*'}.json"))
+
+    def is_current(self) -> bool:
+        return not self.is_damaged() and all(self.has(spec) for spec in self.specs)
+
+    def begin(self) -> None:
+        if self.is_damaged() and self.prefix.exists():
+            shutil.rmtree(self.prefix)
+        self.note.write_text(UNFINISHED)
+
+    def finish(self) -> None:
+        self.note.write_text(str(self.prefix))
+
+
+def installer_python() -> Path:
+    """Returns a Python that has py-rattler."""
+    if sys.version_info[:2] < OLDEST_PYTHON:
+        sys.exit("error: installing needs Python {}.{} or later; name one with PYTHON=...".format(*OLDEST_PYTHON))
+    if importlib.util.find_spec("ensurepip") is None:
+        sys.exit("error: this Python cannot make virtual environments; on Debian or Ubuntu, install python3-venv")
+    installer = Environment(ROOT, "installer")
+    python = installer.prefix / "bin" / "python"
+    if installer.is_damaged() or not python.exists():
+        installer.begin()
+        venv.create(installer.prefix, clear=True, symlinks=True, with_pip=True)
+    command = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--only-binary", ":all:"]
+    if subprocess.run([*command, "-r", str(installer.spec_file)], check=False).returncode != 0:
+        sys.exit("error: pip could not install py-rattler; check the network, then run the same command again")
+    installer.finish()
+    return python
+
+
+async def install(environment: Environment) -> None:
+    import rattler  # only the installer's Python has it
+
+    records = await rattler.solve(["conda-forge"], environment.specs, virtual_packages=rattler.VirtualPackage.detect())
+    megabytes = sum(record.size or 0 for record in records) / 1e6
+    print(f"  {len(records)} packages, at most {megabytes:.0f} MB to download", file=sys.stderr)
+    environment.begin()
+    await rattler.install(records, environment.prefix)
+    environment.finish()
+
+
+def install_and_exit(name: str) -> NoReturn:
+    status = 0
+    try:
+        asyncio.run(install(Environment(ROOT, name)))
+    except Exception as error:  # py-rattler's errors share no narrower base
+        print(f"error: cannot install deps/{name}.txt: {error}\nIt is safe to run the command again.", file=sys.stderr)
+        status = 1
+    sys.stderr.flush()
+    os._exit(status)  # py-rattler's threads can crash an interpreter that is shutting down
+
+
+def main(names: list[str]) -> None:
+    if names[:1] == ["--in-installer"]:
+        install_and_exit(names[1])
+    if not names or not all((ROOT / "deps" / f"{name}.txt").exists() for name in names):
+        sys.exit(__doc__)
+    (ROOT / ".deps").mkdir(exist_ok=True)
+    with (ROOT / ".deps" / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for name in names:
+            if Environment(ROOT, name).is_current():
+                continue
+            print(f"Installing deps/{name}.txt into .deps/{name}", file=sys.stderr)
+            if subprocess.run([str(installer_python()), __file__, "--in-installer", name], check=False).returncode:
+                sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
