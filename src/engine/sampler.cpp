@@ -1,8 +1,10 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -10,6 +12,11 @@ namespace wayra {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// A histogram of mass by distance from the top logit shows where top-p will cut. Past its end, 32 below the top, a
+// whole vocabulary weighs less than a float can add to 1.
+constexpr int kBands = 512;
+constexpr float kBandWidth = 1.0F / 16;
 
 bool has_penalty(const SamplingOptions& options) {
   return options.repeat_last_n != 0 &&
@@ -143,11 +150,15 @@ void Sampler::keep_reachable(std::span<const float> logits, SampleSettings& sett
     std::swap(candidates_.front(), *std::ranges::find(candidates_, top.token, &Candidate::token));
     return;
   }
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - top.logit);
-  // Tokens below this weight cannot add up to the share that top-p drops.
-  const double negligible = (1 - settings.top_p) * total / static_cast<double>(logits.size());
-  lowest = std::clamp(top.logit + static_cast<float>(std::log(negligible)), lowest, top.logit);
+  std::array<double, kBands> masses{};
+  for (const float logit : logits) {
+    const float band = std::min((top.logit - logit) / kBandWidth, float{kBands - 1});
+    masses[static_cast<int>(band)] += std::exp(logit - top.logit);
+  }
+  const double total = std::accumulate(masses.begin(), masses.end(), 0.0);
+  int bands = 0;
+  for (double mass = 0; bands < kBands && mass < settings.top_p * total; ++bands) mass += masses[bands];
+  lowest = std::max(lowest, top.logit - static_cast<float>(bands + 1) * kBandWidth);  // one more, against rounding
   keep_from(logits, lowest);
   std::sort(candidates_.begin(), candidates_.end());
   double kept = 0;
