@@ -26,8 +26,13 @@ wayra_tests(text wayra_text)
 wayra_tests(models wayra_models wayra_plan)
 wayra_tests(engine wayra_engine)
 
+# The harness's loops over data would otherwise take longer than the code under test.
+set_source_files_properties(backends/case.cpp backends/comparison.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
 # Programs through which pytest reaches what the command line does not expose.
 add_executable(render_chat drivers/render_chat.cpp)
 target_link_libraries(render_chat PRIVATE wayra_text)
+add_executable(logits_driver drivers/logits.cpp)
+target_link_libraries(logits_driver PRIVATE wayra_cli)
 
 add_subdirectory(fuzz)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "backends/case.h"
+
+namespace wayra::testing {
+
+// Empty if `actual` is within its tolerance of `expected`; otherwise enough to find the fault without a debugger.
+std::string describe_differences(const Result& actual, const Result& expected);
+
+}  // namespace wayra::testing
