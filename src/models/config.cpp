@@ -7,8 +7,17 @@
 #include "formats/json.h"
 
 namespace wayra {
+namespace {
 
 using Json = nlohmann::json;
+
+std::string shown(const Json& value) {
+  std::string text = value.dump();
+  std::ranges::replace(text, '"', '\'');  // which `printable` would escape
+  return printable(text);
+}
+
+}  // namespace
 
 Config::Config(const std::filesystem::path& path) : object_(std::make_shared<Json>(read_json_file(path))) {
   require(object_->is_object(), "{} does not hold a JSON object", path.string());
@@ -27,7 +36,7 @@ T Config::get(const std::string& key, bool (*fits)(const Json&), const char* kin
     return *std::move(fallback);
   }
   const Json& value = object_->at(key);
-  if (!fits(value)) fail("{}{} in config.json is {}, but must be {}", path_, key, printable(value.dump()), kind);
+  if (!fits(value)) fail("{}{} in config.json is {}, but must be {}", path_, key, shown(value), kind);
   return value.get<T>();
 }
 
@@ -69,7 +78,7 @@ Config Config::object(const std::string& key) const {
 }
 
 void Config::refuse(const std::string& key) const {
-  fail("config.json sets {}{} to {}, which is not implemented", path_, key, printable(object_->at(key).dump()));
+  fail("config.json sets {}{} to {}, which is not implemented", path_, key, shown(object_->at(key)));
 }
 
 }  // namespace wayra

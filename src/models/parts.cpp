@@ -85,7 +85,7 @@ layer::Attention Parts::attention(int block, const std::optional<layer::Rope>& r
   const auto from_input = [&](std::string_view part, int64_t part_heads) {
     return projection(name(block, part), width_, part_heads * head_size_, bias);
   };
-  if (weights_.has(name(block, "attn_qkv.weight"))) {
+  if (weights_.has(name(block, "attn_qkv.weight")) || weights_.has(name(block, "attn_qkv.bias"))) {
     layer.qkv = {from_input("attn_qkv", heads + 2 * cache_heads)};
   } else {
     layer.qkv = {from_input("attn_q", heads), from_input("attn_k", cache_heads), from_input("attn_v", cache_heads)};

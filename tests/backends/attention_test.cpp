@@ -1,7 +1,7 @@
 #include "backends/backend_test.h"
 #include "backends/forms.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 namespace {
 
 using Batch = std::vector<AttentionForm::Sequence>;
@@ -156,4 +156,4 @@ TEST_P(Backends, AttentionAsPlainOp) {
 }
 
 }  // namespace
-}  // namespace wayra::testing
+}  // namespace wayra::harness

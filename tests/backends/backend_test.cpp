@@ -5,7 +5,7 @@
 #include "backends/comparison.h"
 #include "device/registry.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 namespace {
 
 // One fault tends to fail hundreds of cases; later ones of a test get a line each.
@@ -81,4 +81,4 @@ void Backends::compare_fused(const std::string& description, Phase phase, const 
 
 INSTANTIATE_TEST_SUITE_P(, Backends, ::testing::ValuesIn(kTargets), ::testing::PrintToStringParamName());
 
-}  // namespace wayra::testing
+}  // namespace wayra::harness

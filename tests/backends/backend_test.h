@@ -10,7 +10,7 @@
 
 #include "backends/case.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 
 inline constexpr std::array kWeightTypes{Type::F32,  Type::F16,  Type::BF16, Type::Q8_0, Type::Q4_0, Type::Q4_1,
                                          Type::Q5_0, Type::Q5_1, Type::Q4_K, Type::Q5_K, Type::Q6_K};
@@ -56,4 +56,4 @@ class Backends : public ::testing::TestWithParam<Target> {
   Outcome run_both(const std::string& description, Phase phase, const Build& build);
 };
 
-}  // namespace wayra::testing
+}  // namespace wayra::harness

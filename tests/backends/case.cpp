@@ -10,7 +10,7 @@
 #include "plan/plan.h"
 #include "quant/convert.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 namespace {
 
 constexpr size_t kGuardBytes = 4 * kBufferAlignment;
@@ -185,4 +185,4 @@ Outcome Case::run(Phase phase) {
   return outcome;
 }
 
-}  // namespace wayra::testing
+}  // namespace wayra::harness

@@ -9,7 +9,7 @@
 #include "device/device.h"
 #include "graph/graph.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 
 // A checked tensor after a run.
 struct Result {
@@ -80,4 +80,4 @@ class Case {
   std::vector<Checked> checked_;
 };
 
-}  // namespace wayra::testing
+}  // namespace wayra::harness

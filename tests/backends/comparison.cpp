@@ -7,7 +7,7 @@
 #include <set>
 #include <span>
 
-namespace wayra::testing {
+namespace wayra::harness {
 namespace {
 
 // Rounding errors scatter: one element may be off by this many times what its row as a whole may.
@@ -106,4 +106,4 @@ std::string describe_differences(const Result& actual, const Result& expected) {
   return text + show("worst", actual, expected, worst);
 }
 
-}  // namespace wayra::testing
+}  // namespace wayra::harness

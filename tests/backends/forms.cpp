@@ -7,7 +7,7 @@
 #include "backends/backend_test.h"
 #include "base/portable.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 namespace {
 
 constexpr float kEpsilon = 1e-5F;
@@ -142,4 +142,4 @@ Tensor AttentionForm::apply(Case& c, const Tensor& q, const Tensor& k, const Ten
   return attention(queries, keys, values, batch, {1 / std::sqrt(static_cast<float>(head_size)), window});
 }
 
-}  // namespace wayra::testing
+}  // namespace wayra::harness

@@ -6,7 +6,7 @@
 #include "backends/case.h"
 
 // Graphs that the planner makes into each kind of fused step.
-namespace wayra::testing {
+namespace wayra::harness {
 
 enum class Prologue : uint8_t { none, rms, centered };  // the last with a bias
 enum class Epilogue : uint8_t { none, gelu, silu, gated_silu, gated_gelu, residual };
@@ -52,4 +52,4 @@ struct AttentionForm {
   Tensor apply(Case& c, const Tensor& q, const Tensor& k, const Tensor& v, double cache_tolerance) const;
 };
 
-}  // namespace wayra::testing
+}  // namespace wayra::harness

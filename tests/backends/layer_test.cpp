@@ -4,7 +4,7 @@
 #include "backends/forms.h"
 #include "device/registry.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 namespace {
 
 constexpr int64_t kWidth = 256;
@@ -118,4 +118,4 @@ TEST_P(Backends, SameBitsInAnyBatchWhenDeterministic) {
 }
 
 }  // namespace
-}  // namespace wayra::testing
+}  // namespace wayra::harness

@@ -4,7 +4,7 @@
 #include "backends/backend_test.h"
 #include "backends/forms.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 namespace {
 
 constexpr std::array kRowCounts{1, 2, 7, 13, 40, 100, 300};
@@ -172,4 +172,4 @@ TEST_P(Backends, LinearPassesOnNanWeights) {
 }
 
 }  // namespace
-}  // namespace wayra::testing
+}  // namespace wayra::harness

@@ -5,7 +5,7 @@
 #include "backends/backend_test.h"
 #include "graph/sampling.h"
 
-namespace wayra::testing {
+namespace wayra::harness {
 namespace {
 
 constexpr std::array kFloatTypes{Type::F32, Type::F16, Type::BF16};
@@ -257,4 +257,4 @@ TEST_P(Backends, SampleOfInvalidLogits) {
 }
 
 }  // namespace
-}  // namespace wayra::testing
+}  // namespace wayra::harness

@@ -1,0 +1,259 @@
+"""Each family's logits against transformers' and llama.cpp's."""
+
+import functools
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+import transformers
+
+VOCABULARY = 320
+TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 150)  # into a third page
+TEXT = "The wind came down from the mountains in 1887, and nobody in the valley could say why it was so warm. "
+
+DEVICES = {
+    "reference": ["--device", "reference"],
+    "cpu": ["--device", "cpu", "--threads", 2],
+    "cuda": ["--device", "cuda"],
+    "cuda_baseline": ["--device", "cuda", "--baseline-gpu"],
+}
+
+# Prefill chunk, tokens fed as decode steps, and the first position whose logits are asked for.
+SCHEDULES = [(512, 0, 0), (37, 30, 0), (64, 3, 140)]
+
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 256,
+    "intermediate_size": 352,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "rms_norm_eps": 1e-5,
+}
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+YARN = {"factor": 4.0, "original_max_position_embeddings": 128}
+
+
+def rope(kind, theta=10000.0, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": theta, **settings}}
+
+
+VARIANTS = {
+    "llama": ("llama", SIZES | {"num_key_value_heads": 4}),
+    "llama_biased": ("llama", SIZES | {"attention_bias": True, "mlp_bias": True, "head_dim": 80}),
+    "llama3": ("llama", SIZES | rope("llama3", 500000.0, **LLAMA3) | {"tie_word_embeddings": True}),
+    "linear": ("llama", SIZES | rope("linear", factor=4.0)),
+    "yarn": ("llama", SIZES | rope("yarn", **YARN)),
+    "yarn_magnitude": ("llama", SIZES | rope("yarn", **YARN, mscale=1.5, mscale_all_dim=0.5)),
+    "yarn_tuned": (
+        "llama",
+        SIZES | rope("yarn", **YARN, beta_fast=8, beta_slow=2, truncate=False, attention_factor=0.9),
+    ),
+    "mistral": ("mistral", SIZES | {"sliding_window": None}),
+    "mistral_window": ("mistral", SIZES | {"sliding_window": 50}),
+    "qwen2": ("qwen2", SIZES | rope("default", 1000000.0)),
+    "qwen2_window": ("qwen2", SIZES | {"use_sliding_window": True, "sliding_window": 50, "max_window_layers": 0}),
+    "qwen3": ("qwen3", SIZES | rope("yarn", 1000000.0, **YARN) | {"head_dim": 128, "tie_word_embeddings": True}),
+    "gpt2": ("gpt2", {"vocab_size": VOCABULARY, "n_embd": 256, "n_layer": 2, "n_head": 4, "n_positions": 256}),
+}
+
+# llama.cpp reads neither a window nor YaRN's finer settings for these families.
+SAME_IN_LLAMA_CPP = [name for name in VARIANTS if "window" not in name and name != "yarn_tuned"]
+
+
+def write_tokenizer(folder):
+    byte_level = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = byte_level
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=300, initial_alphabet=byte_level.alphabet(), special_tokens=["<|endoftext|>"], show_progress=False
+    )
+    tokenizer.train_from_iterator([TEXT], trainer)
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def random_model(variant):
+    """Its weights are large enough that attention is sharp, and that every bias and norm matters."""
+    family, settings = VARIANTS[variant]
+    config = transformers.AutoConfig.for_model(family, bos_token_id=0, eos_token_id=0, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    generator = torch.Generator().manual_seed(0)
+    for name, weight in model.named_parameters():
+        is_scale = weight.ndim == 1 and name.endswith("weight")
+        weight.data.normal_(float(is_scale), 0.2 if weight.ndim == 1 else 0.08, generator=generator)
+    return model.eval()
+
+
+def transformers_logits(folder, tokens):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    with torch.no_grad():
+        return model(torch.tensor(np.array([tokens])), use_cache=False).logits[0].numpy()
+
+
+def relative_error(actual, expected):
+    """Of the worst row."""
+    assert actual.shape == expected.shape
+    return (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    """Gives the folder of a variant, and transformers' logits for TOKENS."""
+    torch.set_num_threads(1)
+
+    @functools.cache
+    def make(variant, dtype=torch.float32):
+        folder = tmp_path_factory.mktemp(variant)
+        random_model(variant).to(dtype).save_pretrained(folder, max_shard_size="3MB" if variant == "qwen2" else "1GB")
+        write_tokenizer(folder)
+        return folder, transformers_logits(folder, TOKENS)
+
+    return make
+
+
+@pytest.fixture(scope="module", params=DEVICES)
+def device(request, wayra):
+    if request.param.startswith("cuda") and "cuda0" not in wayra("devices").stdout:
+        pytest.skip("there is no CUDA device")
+    return DEVICES[request.param]
+
+
+@pytest.fixture
+def logits(wayra, tmp_path):
+    def run(model, tokens, device=DEVICES["reference"], cache="f32", schedule=SCHEDULES[0]):
+        chunk, decode, first = schedule
+        output = tmp_path / "logits.f32"
+        data = ["--model", model, "--tokens", ",".join(map(str, tokens)), "--output", output]
+        steps = ["--cache", cache, "--chunk", chunk, "--decode", decode, "--first-output", first]
+        wayra(*data, *steps, *device, program="logits_driver")
+        return np.fromfile(output, np.float32).reshape(len(tokens) - first, -1)
+
+    return run
+
+
+@pytest.fixture
+def edited(checkpoint, tmp_path):
+    """Copies a variant, with its config.json changed and some keys taken out."""
+
+    def edit(variant, changes, without=()):
+        folder = shutil.copytree(checkpoint(variant)[0], tmp_path / variant)
+        config = json.loads((folder / "config.json").read_text())
+        kept = {key: value for key, value in config.items() if key not in without}
+        (folder / "config.json").write_text(json.dumps(kept | changes))
+        return folder
+
+    return edit
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_f32_logits_match_transformers(variant, device, checkpoint, logits):
+    folder, expected = checkpoint(variant)
+    for schedule in SCHEDULES:
+        actual = logits(folder, TOKENS, device, schedule=schedule)
+        assert relative_error(actual, expected[schedule[2] :]) < 1e-4, schedule
+
+
+# F16 keeps 11 bits and BF16 8, and a back end may round activations to either.
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-2), ("float16", 5e-2), ("bfloat16", 5e-2)])
+@pytest.mark.parametrize("variant", ["llama3", "mistral_window", "qwen2", "qwen3", "gpt2"])
+def test_16_bit_logits_match_transformers(variant, dtype, tolerance, device, checkpoint, logits):
+    folder, expected = checkpoint(variant, getattr(torch, dtype))
+    for schedule in SCHEDULES[1:]:
+        actual = logits(folder, TOKENS, device, "f16", schedule)
+        assert relative_error(actual, expected[schedule[2] :]) < tolerance, schedule
+
+
+@pytest.fixture(scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
+def real_model(request, hub_model, wayra, tmp_path_factory):
+    """Gives a published model as F32, since back ends may round what they multiply with 16-bit weights."""
+    folder = hub_model(request.param)
+    tokens = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(TEXT * 3).ids
+    converted = tmp_path_factory.mktemp("real") / "model.gguf"
+    wayra("quantize", folder, converted, "F32")
+    yield {"reference": folder, "cpu": converted}, tokens, transformers_logits(folder, tokens)
+    converted.unlink()
+
+
+@pytest.mark.parametrize("name", ["reference", "cpu"])
+def test_real_logits_match_transformers(name, real_model, logits):
+    models, tokens, expected = real_model
+    assert relative_error(logits(models[name], tokens, DEVICES[name], schedule=(50, 3, 0)), expected) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("variant", "scaling"),
+    [
+        ("llama3", {"rope_type": "llama3", **LLAMA3}),
+        ("linear", {"type": "linear", "factor": 4.0}),
+        ("qwen3", {"type": "yarn", **YARN}),
+        ("qwen2", None),
+    ],
+)
+def test_older_spelling_of_rope(variant, scaling, checkpoint, edited, logits):
+    theta = VARIANTS[variant][1]["rope_parameters"]["rope_theta"]
+    folder = edited(variant, {"rope_scaling": scaling, "rope_theta": int(theta)}, without=["rope_parameters"])
+    assert relative_error(logits(folder, TOKENS), checkpoint(variant)[1]) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("variant", "changes", "message"),
+    [
+        ("llama", {"model_type": "mamba"}, "'mamba' is not implemented; these are: gpt2, llama, mistral, qwen2, qwen3"),
+        ("llama", {"hidden_act": "relu"}, "sets hidden_act to 'relu'"),
+        ("llama", {"quantization_config": {"quant_method": "awq"}}, "sets quantization_config"),
+        ("llama", rope("dynamic", factor=2.0), "sets rope_parameters.rope_type to 'dynamic'"),
+        ("llama", rope("linear"), "lacks rope_parameters.factor"),
+        ("llama", rope("default", partial_rotary_factor=0.5), "partial_rotary_factor"),
+        ("llama", {"num_hidden_layers": 0}, "num_hidden_layers in config.json must be above 0"),
+        ("llama", {"num_hidden_layers": 10**12}, "num_hidden_layers in config.json is 1000000000000"),
+        ("llama", {"num_hidden_layers": 3}, "blk.2.attn_norm.weight is missing"),
+        ("llama", {"num_hidden_layers": 1}, "blk.1.attn_k.weight (and 8 more) has no place"),
+        ("llama", {"hidden_size": "256"}, "hidden_size in config.json is '256'"),
+        ("llama", {"head_dim": 48}, "does not hold heads of 48"),
+        ("llama", {"intermediate_size": 100}, "ffn_gate.weight has the shape [256, 352]"),
+        ("llama3", {"tie_word_embeddings": False}, "lm_head.weight is missing"),
+        ("qwen3", {"model_type": "qwen2"}, "attn_k_norm.weight (and 3 more) has no place"),
+        ("qwen2_window", {"layer_types": ["full_attention", "sliding_attention"]}, "sets use_sliding_window"),
+        ("gpt2", {"activation_function": "gelu"}, "sets activation_function"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "sets scale_attn_by_inverse_layer_idx"),
+    ],
+)
+def test_refused_config(variant, changes, message, edited, wayra, tmp_path):
+    folder = edited(variant, changes)
+    error = wayra("quantize", folder, tmp_path / "model.gguf", "F32", status=1).stderr
+    assert str(folder) in error
+    assert message in error
+
+
+def llama_cpp_log_probabilities(model, folder, context):
+    """Gives the tokens of a text, and llama.cpp's log probabilities after each in the second half but the last."""
+    (folder / "text").write_text(TEXT * 8)
+    saved = folder / "saved"
+    exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", "1", "--no-warmup", "--fit", "off"]
+    job = ["-m", model, "-f", folder / "text", "-c", str(context), "-b", str(context), "--chunks", "1"]
+    done = subprocess.run(
+        ["llama-perplexity", *job, *exact, "--kl-divergence-base", saved], capture_output=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    # A header of 20 bytes and the tokens; then for each row a scale, an offset and a 16-bit code for each token.
+    row = np.dtype([("scale", "<f4"), ("offset", "<f4"), ("codes", "<u2", VOCABULARY)])
+    rows = np.fromfile(saved, row, offset=20 + 4 * context)
+    return np.fromfile(saved, "<i4", context, offset=20), rows["scale"][:, None] * rows["codes"] + rows["offset"][
+        :, None
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("llama-perplexity"), reason="llama.cpp is not installed")
+@pytest.mark.parametrize("variant", SAME_IN_LLAMA_CPP)
+def test_llama_cpp_agrees_on_converted_file(variant, checkpoint, logits, wayra, tmp_path):
+    converted = tmp_path / "model.gguf"
+    wayra("quantize", checkpoint(variant)[0], converted, "F32")
+    tokens, expected = llama_cpp_log_probabilities(converted, tmp_path, 128)
+    actual = torch.log_softmax(torch.tensor(logits(converted, tokens)[64:-1]), dim=1).numpy()
+    # llama.cpp takes GELU from a table of F16 values.
+    assert np.abs(actual - expected).max() < (1e-2 if variant == "gpt2" else 1e-3)
