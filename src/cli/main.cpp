@@ -38,6 +38,7 @@ int run_command(int argc, char** argv) {
   wayra::cli::add_run(app);
   wayra::cli::add_bench(app);
   wayra::cli::add_perplexity(app);
+  wayra::cli::add_tokenize(app);
   wayra::cli::add_quantize(app);
   wayra::cli::add_inspect(app);
   wayra::cli::add_devices(app);
