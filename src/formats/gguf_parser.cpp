@@ -94,8 +94,10 @@ template <class T>
 Metadata::Value read_value_of(Cursor& cursor, bool is_array) {
   if (!is_array) return Metadata::Value(std::in_place_type<T>, cursor.read<T>());
   constexpr size_t kLeastBytes = std::is_same_v<T, std::string> ? sizeof(uint64_t) : sizeof(T);
-  std::vector<T> array(cursor.read_count("elements", kMaxArrayLength, kLeastBytes));
-  for (auto&& element : array) element = cursor.read<T>();
+  const size_t count = cursor.read_count("elements", kMaxArrayLength, kLeastBytes);
+  std::vector<T> array;
+  array.reserve(count);  // which touches no memory, should the count be wrong
+  for (size_t i = 0; i < count; ++i) array.push_back(cursor.read<T>());
   return array;
 }
 

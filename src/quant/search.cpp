@@ -73,6 +73,7 @@ class Tile {
         high_[g] = std::max(high_[g], weights_[i][g]);
       }
     }
+    if (!affine.has_offset) emphasize_peaks();
   }
 
   // Grids that stop short of each group's extreme weights by so many steps, or pass them if that is negative.
@@ -85,13 +86,16 @@ class Tile {
       }
     } else {
       // There are more levels below zero than above it, so the step's sign puts the largest weight there.
-      for (int g = 0; g < kGroups; ++g)
+      for (int g = 0; g < kGroups; ++g) {
         grids.step[g] = (high_[g] > -low_[g] ? high_[g] : low_[g]) / (lowest_ - low_clip);
+      }
     }
     return grids;
   }
 
-  Lanes error(const Grids& grids) const { return measure(grids).miss_miss; }
+  Lanes error(const Grids& grids) const {
+    return affine_.has_offset ? measure<true>(grids).miss_miss : measure<false>(grids).miss_miss;
+  }
 
   // Moves each grid to the least-squares fit for the levels that it gives, and returns the error of that fit.
   Lanes refit(Grids& grids) const { return affine_.has_offset ? refit_step_and_base(grids) : refit_step(grids); }
@@ -111,28 +115,44 @@ class Tile {
   }
 
  private:
+  // A group's largest weights tend to meet large activations. Without an offset, the least plain error gives them up:
+  // on GPT-2's output layer in Q6_K that costs a third more KL divergence. With an offset, emphasis gains nothing.
+  void emphasize_peaks() {
+    const float emphasis = affine_.bits < 8 ? 6 : 0;
+    Lanes inverse_peak;
+    for (int g = 0; g < kGroups; ++g) inverse_peak[g] = reciprocal(std::max(high_[g], -low_[g]));
+    for (int i = 0; i < affine_.group; ++i) {
+      for (int g = 0; g < kGroups; ++g) {
+        const float share = weights_[i][g] * inverse_peak[g];
+        importance_[i][g] = 1 + emphasis * share * share;
+      }
+    }
+  }
+
   // Inlined into each caller, which then computes only the sums that it uses.
+  template <bool kHasOffset>
   Sums measure(const Grids& grids) const {
     Lanes inverse;
     for (int g = 0; g < kGroups; ++g) inverse[g] = reciprocal(grids.step[g]);
     Sums sums{};
     for (int i = 0; i < affine_.group; ++i) {
       for (int g = 0; g < kGroups; ++g) {
-        const float shifted = weights_[i][g] - grids.base[g];
+        const float shifted = kHasOffset ? weights_[i][g] - grids.base[g] : weights_[i][g];
+        const float importance = kHasOffset ? 1 : importance_[i][g];
         const float level = nearest(shifted * inverse[g], lowest_, highest_);
         const float miss = shifted - level * grids.step[g];
-        sums.level[g] += level;
-        sums.level_level[g] += level * level;
-        sums.miss[g] += miss;
-        sums.miss_level[g] += miss * level;
-        sums.miss_miss[g] += miss * miss;
+        sums.level[g] += importance * level;
+        sums.level_level[g] += importance * level * level;
+        sums.miss[g] += importance * miss;
+        sums.miss_level[g] += importance * level * miss;
+        sums.miss_miss[g] += importance * miss * miss;
       }
     }
     return sums;
   }
 
   Lanes refit_step(Grids& grids) const {
-    const Sums sums = measure({grids.step, Lanes{}});
+    const Sums sums = measure<false>(grids);
     Lanes error;
     for (int g = 0; g < kGroups; ++g) {
       const float stretch = sums.miss_level[g] * reciprocal(sums.level_level[g]);
@@ -143,7 +163,7 @@ class Tile {
   }
 
   Lanes refit_step_and_base(Grids& grids) const {
-    const Sums sums = measure(grids);
+    const Sums sums = measure<true>(grids);
     const auto count = static_cast<float>(affine_.group);
     const float highest_base = affine_.two_level() ? 0 : INFINITY;
     Lanes error;
@@ -163,6 +183,7 @@ class Tile {
   }
 
   alignas(64) std::array<Lanes, EncodedTile::kMaxGroup> weights_{};
+  std::array<Lanes, EncodedTile::kMaxGroup> importance_;  // of each weight's error, in formats with no offset
   Lanes low_, high_;
   Affine affine_;
   float lowest_, highest_;  // levels
@@ -180,8 +201,7 @@ int count_starts(const Affine& affine) {
 }
 
 // The error is jagged in the step, so a descent from one start stops at once; this one has many. They are about as far
-// apart as the dips are wide, and twice as many gain only 1 to 3% on real weights. Weighting the error towards large
-// weights was measured to make a model's predictions no better.
+// apart as the dips are wide, and more of them gain only a few percent on real weights.
 Grids fit_grids(const Tile& tile, const Affine& affine) {
   Grids plain = tile.spanning(0, 0);
   const Lanes plain_error = tile.refit(plain);
