@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "text/jinja/evaluator.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/parser.h"
@@ -98,6 +99,12 @@ void set_default(Dict& variables, std::string_view name, Value value) {
   if (variables.find(name) == nullptr) variables.set(Text::literal(name), std::move(value));
 }
 
+// The message may quote the template, or be written by it.
+[[noreturn]] void fail_in_template(const Error& error) {
+  constexpr size_t kMaxMessageBytes = 1000;
+  fail("chat template, {}", printable(error.what(), kMaxMessageBytes));
+}
+
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string_view source, std::string bos_token, std::string eos_token)
@@ -105,7 +112,7 @@ ChatTemplate::ChatTemplate(std::string_view source, std::string bos_token, std::
   try {
     template_ = jinja::parse(source);
   } catch (const Error& error) {
-    fail("chat template, {}", error.what());
+    fail_in_template(error);
   }
 }
 
@@ -125,7 +132,7 @@ PromptText ChatTemplate::render(const Json& messages, const ChatOptions& options
     const jinja::Budget budget(importer.bytes());
     return jinja::render(*template_, variables, options.clock).spans();
   } catch (const Error& error) {
-    fail("chat template, {}", error.what());
+    fail_in_template(error);
   }
 }
 

@@ -118,6 +118,12 @@ TEST(ChatTemplate, ErrorsNameTheLine) {
             "chat template, line 4: expected endif for the tag on line 2, but the template ends");
 }
 
+TEST(ChatTemplate, ErrorsAreSafeToPrint) {
+  const std::string message = shown(R"({{ raise_exception('\x1b[2J' * 9999) }})");
+  EXPECT_EQ(message.find('\x1b'), std::string::npos);
+  EXPECT_LT(message.size(), 5000);
+}
+
 TEST(ChatTemplate, RefusesMalformedRequests) {
   EXPECT_EQ(shown("", "Hi"), "chat request: messages must be an array, not string");
   EXPECT_EQ(shown("", Json::array({1})), "chat request: message 0 must be an object, not number");

@@ -37,7 +37,7 @@ Dict make_dict(const Arguments& arguments) {
 // In local time, like Python's datetime.now().
 Text format_time(const Text& format, std::chrono::system_clock::time_point now) {
   constexpr size_t kMaxBytes = 1024;
-  Budget::spend_steps(kMaxBytes);
+  Budget::spend_steps(kMaxBytes / 16 + format.size());
   const std::time_t seconds = std::chrono::system_clock::to_time_t(now);
   std::tm local{};
   localtime_r(&seconds, &local);

@@ -21,13 +21,19 @@ class Budget {
   Budget& operator=(const Budget&) = delete;
 
   // A step is some tens of nanoseconds.
-  static void spend_steps(size_t count);
+  static void spend_steps(size_t count) {
+    Budget* budget = current_;
+    if (budget != nullptr && (budget->steps_ += count) > budget->step_limit_) budget->fail_out_of_steps();
+  }
   // For a pass over a string at the speed of memchr.
   static void spend_scan(size_t bytes) { spend_steps(bytes / 16); }
   // Nothing is refunded when memory is freed, so this also bounds the time spent copying.
   static void spend_memory(size_t bytes);
 
  private:
+  [[noreturn]] void fail_out_of_steps() const;
+
+  static inline thread_local Budget* current_ = nullptr;
   size_t step_limit_;
   size_t memory_limit_;
   size_t steps_ = 0;
@@ -35,10 +41,19 @@ class Budget {
   Budget* outer_;
 };
 
+[[noreturn]] void fail_too_deep(int limit);
+
+inline void check_depth(int depth, int limit) {
+  if (depth > limit) fail_too_deep(limit);
+}
+
 // Counts one level of recursion while it lives.
 class DepthGuard {
  public:
-  DepthGuard(int& depth, int limit);
+  DepthGuard(int& depth, int limit) : depth_(depth) {
+    check_depth(depth + 1, limit);
+    ++depth_;
+  }
   ~DepthGuard() { --depth_; }
   DepthGuard(const DepthGuard&) = delete;
   DepthGuard& operator=(const DepthGuard&) = delete;
@@ -46,7 +61,5 @@ class DepthGuard {
  private:
   int& depth_;
 };
-
-void check_depth(int depth, int limit);
 
 }  // namespace wayra::jinja

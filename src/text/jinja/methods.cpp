@@ -82,8 +82,13 @@ Value join(const Value& self, const Arguments& arguments) {
 }
 
 size_t count_matching(const Value& self, bool (*matches)(char32_t)) {
-  const std::vector<Text> characters = split_characters(self.text());
-  return std::ranges::count_if(characters, [&](const Text& one) { return matches(character_at(one.view(), 0).code); });
+  const std::string_view view = self.text().view();
+  Budget::spend_steps(view.size());
+  size_t count = 0;
+  for (size_t at = 0; at < view.size(); at += character_at(view, at).size) {
+    if (matches(character_at(view, at).code)) ++count;
+  }
+  return count;
 }
 
 template <bool (*Matches)(char32_t)>

@@ -149,14 +149,14 @@ Value items(const Value& self, const Arguments& /*arguments*/) {
   return self.is(Kind::undefined) ? generator({}) : pairs(self.dict(), List::Type::generator);
 }
 
-Value first(const Value& self, const Arguments& /*arguments*/) {
-  const List items = iterate(self);
-  return items.size() > 0 ? items[0] : Value();
+Value item_at(const Value& self, int64_t index) {
+  return get_item(self.is(Kind::string) ? self : iterate(self).as(List::Type::list), index);
 }
 
-Value last(const Value& self, const Arguments& /*arguments*/) {
-  return length(self) > 0 ? get_item(iterate(self).as(List::Type::list), int64_t{-1}) : Value();
-}
+Value first(const Value& self, const Arguments& /*arguments*/) { return item_at(self, 0); }
+
+// Like `length`, refuses a generator.
+Value last(const Value& self, const Arguments& /*arguments*/) { return length(self) > 0 ? item_at(self, -1) : Value(); }
 
 Value reverse(const Value& self, const Arguments& /*arguments*/) {
   if (self.is(Kind::string)) return get_slice(self, None{}, None{}, int64_t{-1});

@@ -24,9 +24,12 @@ std::string reversed(std::string_view text) {
 
 // Reversed by characters, so that it is still UTF-8.
 Text mirrored(const Text& text) {
-  const std::vector<Text> characters = split_characters(text);
+  Budget::spend_steps(text.size());
   Text result;
-  for (size_t i = characters.size(); i > 0; --i) result.append(characters[i - 1]);
+  for (size_t end = text.size(); end > 0; end = text.size() - result.size()) {
+    const size_t size = character_before(text.view(), end).size;
+    result.append(text.substr(end - size, size));
+  }
   return result;
 }
 
