@@ -1,7 +1,5 @@
 #include "backends/backend_test.h"
 
-#include <ostream>
-
 #include "backends/comparison.h"
 #include "device/registry.h"
 

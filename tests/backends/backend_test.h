@@ -6,6 +6,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <ostream>
 #include <string>
 
 #include "backends/case.h"
@@ -30,6 +31,8 @@ struct Target {
   const char* device;
   DeviceOptions options;
 };
+
+std::ostream& operator<<(std::ostream& stream, const Target& target);
 
 // To add a case, write a TEST_P(Backends, ...) that calls `compare`. It runs on every target that is present.
 class Backends : public ::testing::TestWithParam<Target> {
