@@ -8,6 +8,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "backends/cpu/backend.h"
 #include "backends/reference/backend.h"
 #include "base/error.h"
 
@@ -38,7 +39,7 @@ constexpr std::array kBackends{
     Entry{"opencl", not_built},
     Entry{"vulkan", not_built},
     Entry{"sycl", not_built},
-    Entry{"cpu", not_built},
+    Entry{"cpu", [] { return &cpu_backend(); }},
     Entry{"reference", reference_backend},
 };
 

@@ -1,7 +1,6 @@
 #include "backends/reference/backend.h"
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
 
 #include "backends/reference/host_device.h"
@@ -9,13 +8,6 @@
 
 namespace wayra {
 namespace {
-
-template <class Work>
-double seconds_for(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 class ReferenceExecutable final : public Executable {
  public:

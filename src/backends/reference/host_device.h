@@ -1,11 +1,19 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 
 #include "device/device.h"
 
 namespace wayra {
+
+template <class Work>
+double seconds_for(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
 
 class HostBuffer : public Buffer {
  public:

@@ -1,0 +1,233 @@
+// The product on blocks of affine weights. Activations become int8, with an f32 scale for each block.
+#if defined(WAYRA_CPU_AFFINE_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef WAYRA_CPU_AFFINE_BLOCKS_INL_H
+#undef WAYRA_CPU_AFFINE_BLOCKS_INL_H
+#else
+#define WAYRA_CPU_AFFINE_BLOCKS_INL_H
+#endif
+
+#include <cmath>
+
+#include "backends/cpu/byte_dot-inl.h"
+#include "backends/cpu/panels.h"
+#include "backends/cpu/prefetch.h"
+#include "backends/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace wayra::cpu::HWY_NAMESPACE {
+
+// Returns the scale. It is NaN if any value is not finite, so that the fault reaches every result.
+template <int kCount>
+HWY_INLINE float quantize_activations(const float* x, int8_t* codes) {
+  // As integers, NaN and infinity are above all other magnitudes.
+  Ints top = hn::Zero(kI32);
+  for (int i = 0; i < kCount; i += kLanes) top = hn::Max(top, hn::BitCast(kI32, hn::Abs(hn::LoadU(kF32, x + i))));
+  const auto largest = std::bit_cast<float>(hn::ReduceMax(kI32, top));
+  const float inverse = kMaxActivation / largest;
+  const Floats factor = hn::Set(kF32, std::isfinite(inverse) ? inverse : 0);
+  const auto round = [&](int i) HWY_ATTR { return hn::NearestInt(hn::Mul(hn::LoadU(kF32, x + i), factor)); };
+  const hn::Rebind<int8_t, decltype(kI16)> narrow;
+  for (int i = 0; i < kCount; i += 2 * kLanes) {
+    hn::StoreU(hn::DemoteTo(narrow, hn::OrderedDemote2To(kI16, round(i), round(i + kLanes))), narrow, codes + i);
+  }
+  return std::isfinite(largest) ? largest / kMaxActivation : NAN;
+}
+
+template <int kCount>
+HWY_INLINE PairSums sum_pairs(const int8_t* codes) {
+  const hn::Full128<int16_t> shorts;
+  const hn::Full128<int32_t> quads;
+  auto sums = hn::Zero(shorts);
+  for (int i = 0; i < kCount; i += 16) {
+    const auto ones = hn::Set(hn::Full128<uint8_t>(), 1);
+    sums = hn::Add(sums, hn::SatWidenMulPairwiseAdd(shorts, ones, hn::LoadU(hn::Full128<int8_t>(), codes + i)));
+  }
+  sums = hn::Add(sums, hn::BitCast(shorts, hn::Shuffle1032(hn::BitCast(quads, sums))));
+  sums = hn::Add(sums, hn::BitCast(shorts, hn::Shuffle2301(hn::BitCast(quads, sums))));
+  return std::bit_cast<PairSums>(hn::GetLane(hn::BitCast(quads, sums)));
+}
+
+// Four bytes in every lane.
+HWY_INLINE Ints broadcast_word(const void* word) { return hn::Set(kI32, load_unaligned<int32_t>(word)); }
+
+// Throughout, `half` picks one of the two vectors that a panel is high.
+template <Affine kAffine>
+struct AffineBlocks {
+  using Dot = ByteDot<kAffine>;
+  static constexpr int kBlock = kAffine.block;
+  static constexpr int kRuns = kBlock / kRun;
+  static constexpr int kSteps = kRuns;
+  static constexpr int kGroups = kBlock / kAffine.group;
+  static constexpr int kChain = Dot::kChainQuads * kQuad;
+  static constexpr bool kTwoLevel = kAffine.two_level();
+  static constexpr int kSubScales = kTwoLevel ? kGroups : 0;
+  static constexpr int kSubOffsetPairs = kAffine.has_offset ? kSubScales / 2 : 0;
+  static_assert(kChain % 16 == 0 && kRun % kChain == 0 && (!kTwoLevel || Dot::kDigits == 1));
+
+  struct Input {
+    int8_t codes[kBlock];
+    float scale;
+    [[no_unique_address]] std::array<int32_t, Dot::kZero != 0 ? kBlock / kChain : 0> starts;
+    [[no_unique_address]] std::array<int16_t, kAffine.has_offset ? kGroups : 0> group_sums;
+  };
+
+  // A block as it lies in a panel.
+  struct Packed {
+    static constexpr BlockFields kFields{kAffine};
+    uint8_t bytes[kFields.end * kPanelRows];
+
+    // The field at `start`, whose values for one row are `width` elements.
+    template <class Element>
+    HWY_INLINE const Element* field(int start, int half, int width = 1) const {
+      return reinterpret_cast<const Element*>(bytes + start * kPanelRows) + half * kLanes * width;
+    }
+
+    HWY_INLINE Floats scale(int half) const { return load_floats(field<hwy::float16_t>(0, half)); }
+    HWY_INLINE Floats offset(int half) const { return load_floats(field<hwy::float16_t>(kFields.offset, half)); }
+
+    HWY_INLINE Ints sub_scale(int group, int half) const {
+      const hn::Rebind<int8_t, decltype(kI32)> narrow;
+      return Dot::factor(hn::PromoteTo(kI32, hn::LoadU(narrow, field<int8_t>(kFields.sub_scales + group, half))));
+    }
+
+    HWY_INLINE Shorts sub_offsets(int pair, int half) const {
+      const hn::Rebind<int8_t, decltype(kI16)> narrow;
+      return hn::PromoteTo(kI16, hn::LoadU(narrow, field<int8_t>(kFields.sub_offsets + 2 * pair, half, 2)));
+    }
+
+    // Moves a field's bits to bit `position` of each byte, and clears the rest.
+    HWY_INLINE Bytes extract(int run, CodeField from, int position, int half) const {
+      const hn::ScalableTag<uint16_t> wide;
+      const int start = kFields.codes + (run * kAffine.bits + from.line) * kQuad;
+      auto line = hn::BitCast(wide, hn::LoadU(kU8, field<uint8_t>(start, half, kQuad)));
+      if (from.shift > position) line = hn::ShiftRightSame(line, from.shift - position);
+      if (from.shift < position) line = hn::ShiftLeftSame(line, position - from.shift);
+      return hn::And(hn::BitCast(kU8, line), hn::Set(kU8, from.mask() << position));
+    }
+
+    HWY_INLINE Bytes digits(int run, int digit, int quad, int half) const {
+      const CodeField low = low_field(kAffine.bits, quad);
+      Bytes codes = extract(run, low, 0, half);
+      if (kAffine.bits > low.width)
+        codes = hn::Or(codes, extract(run, high_field(kAffine.bits, quad), low.width, half));
+      return Dot::digit(codes, digit);
+    }
+  };
+
+  // The same values ready for use, for when many tokens share them.
+  struct Unpacked {
+    Bytes all_digits[kRuns][Dot::kDigits][kRunQuads][2];
+    Floats scales[2], offsets[2];
+    [[no_unique_address]] std::array<Ints[2], kSubScales> all_sub_scales;
+    [[no_unique_address]] std::array<Shorts[2], kSubOffsetPairs> all_sub_offsets;
+
+    HWY_INLINE Floats scale(int half) const { return scales[half]; }
+    HWY_INLINE Floats offset(int half) const { return offsets[half]; }
+    HWY_INLINE Ints sub_scale(int group, int half) const { return all_sub_scales[group][half]; }
+    HWY_INLINE Shorts sub_offsets(int pair, int half) const { return all_sub_offsets[pair][half]; }
+    HWY_INLINE Bytes digits(int run, int digit, int quad, int half) const { return all_digits[run][digit][quad][half]; }
+  };
+
+  static HWY_INLINE void prepare(const float* x, Input& input) {
+    input.scale = quantize_activations<kBlock>(x, input.codes);
+    for (size_t chain = 0; chain < input.starts.size(); ++chain) {
+      input.starts[chain] = Dot::start(sum_pairs<kChain>(input.codes + chain * kChain));
+    }
+    for (size_t group = 0; group < input.group_sums.size(); ++group) {
+      const PairSums sums = sum_pairs<kAffine.group>(input.codes + group * kAffine.group);
+      input.group_sums[group] = static_cast<int16_t>(sums.first + sums.last);
+    }
+  }
+
+  static HWY_INLINE void unpack(const Packed& packed, Unpacked& unpacked) {
+    _Pragma("GCC unroll 1") for (int half = 0; half < 2; ++half) {
+      unpacked.scales[half] = packed.scale(half);
+      if constexpr (kAffine.has_offset) unpacked.offsets[half] = packed.offset(half);
+      for (int group = 0; group < kSubScales; ++group) {
+        unpacked.all_sub_scales[group][half] = packed.sub_scale(group, half);
+      }
+      for (int pair = 0; pair < kSubOffsetPairs; ++pair) {
+        unpacked.all_sub_offsets[pair][half] = packed.sub_offsets(pair, half);
+      }
+      _Pragma("GCC unroll 1") for (int run = 0; run < kRuns; ++run) {
+        WAYRA_UNROLL for (int quad = 0; quad < kRunQuads; ++quad) {
+          Bytes digits[Dot::kDigits];
+          for (int digit = 0; digit < Dot::kDigits; ++digit) digits[digit] = packed.digits(run, digit, quad, half);
+          for (int digit = 0; digit < Dot::kDigits; ++digit)
+            unpacked.all_digits[run][digit][quad][half] = digits[digit];
+        }
+      }
+    }
+  }
+
+  // Adds one digit of one chain of a run to `totals`, times its sub-scale or its place value.
+  template <int kTokens, class Block>
+  static HWY_INLINE void add_chain(const Block& block, const Input* inputs, int run, int digit, int first_quad,
+                                   Ints (&totals)[kTokens][2]) {
+    const int first = run * kRun + first_quad * kQuad;
+    typename Dot::Sum sums[kTokens][2];
+    WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
+      const int32_t start = Dot::kZero != 0 && digit == 0 ? inputs[token].starts[first / kChain] : 0;
+      sums[token][0] = sums[token][1] = hn::BitCast(hn::DFromV<typename Dot::Sum>(), hn::Set(kI32, start));
+    }
+    WAYRA_UNROLL for (int i = 0; i < Dot::kChainQuads; ++i) {
+      const Bytes digits[2] = {block.digits(run, digit, first_quad + i, 0),
+                               block.digits(run, digit, first_quad + i, 1)};
+      WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
+        const Ints x = broadcast_word(inputs[token].codes + first + i * kQuad);
+        WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
+          sums[token][half] = Dot::add(sums[token][half], digits[half], x);
+          pin(sums[token][half]);
+        }
+      }
+    }
+    WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
+      const Ints factor = kTwoLevel ? block.sub_scale(first / kAffine.group, half)
+                                    : Dot::factor(hn::Set(kI32, 1 << (Dot::kDigits - 1 - digit) * Dot::kDigitBits));
+      WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
+        totals[token][half] = hn::Add(totals[token][half], Dot::finish(sums[token][half], factor));
+      }
+    }
+  }
+
+  // What the block's offset is multiplied by.
+  template <class Block>
+  static HWY_INLINE Ints offset_total(const Block& block, const Input& input, int half) {
+    if constexpr (!kTwoLevel) return hn::Set(kI32, input.group_sums[0]);
+    Ints total = hn::Zero(kI32);
+    WAYRA_UNROLL for (int pair = 0; pair < kSubOffsetPairs; ++pair) {
+      const Shorts sums = hn::BitCast(kI16, broadcast_word(&input.group_sums[2 * pair]));
+      total = hn::Add(total, hn::WidenMulPairwiseAdd(kI32, block.sub_offsets(pair, half), sums));
+    }
+    return total;
+  }
+
+  template <int kTokens, class Block>
+  static HWY_INLINE void multiply(const Block& block, const Input* inputs, Floats (&sums)[kTokens][2],
+                                  Prefetcher& ahead) {
+    Ints totals[kTokens][2];
+    WAYRA_UNROLL for (auto& pair : totals) pair[0] = pair[1] = hn::Zero(kI32);
+    _Pragma("GCC unroll 1") for (int run = 0; run < kRuns; ++run) {
+      ahead.step();
+      WAYRA_UNROLL for (int digit = 0; digit < Dot::kDigits; ++digit) {
+        WAYRA_UNROLL for (int quad = 0; quad < kRunQuads; quad += Dot::kChainQuads) {
+          add_chain(block, inputs, run, digit, quad, totals);
+        }
+      }
+    }
+    WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
+      WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
+        Floats value = hn::Mul(hn::ConvertTo(kF32, totals[token][half]), block.scale(half));
+        if constexpr (kAffine.has_offset) {
+          value = hn::MulAdd(hn::ConvertTo(kF32, offset_total(block, inputs[token], half)), block.offset(half), value);
+        }
+        sums[token][half] = hn::MulAdd(value, hn::Set(kF32, inputs[token].scale), sums[token][half]);
+      }
+    }
+  }
+};
+
+}  // namespace wayra::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

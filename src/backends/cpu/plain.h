@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/job.h"
+#include "device/program.h"
+
+namespace wayra::cpu {
+
+bool supports_plain(const step::Plain& step);
+
+// Ops on weights and sampling have kernels of their own. The rest are cold, and run as the reference back end's.
+std::unique_ptr<Job> make_plain(const step::Plain& step, Workers& workers);
+
+}  // namespace wayra::cpu
