@@ -21,6 +21,7 @@ from typing import NoReturn
 ROOT = Path(__file__).resolve().parents[1]
 OLDEST_PYTHON = (3, 10)  # py-rattler's
 UNFINISHED = "unfinished"
+FROM_PYPI = "pypi:"
 
 
 class Environment:
@@ -39,6 +40,10 @@ class Environment:
 
     def has(self, spec: str) -> bool:
         name, version, *build = spec.replace("==", "").split()
+        if name.startswith(FROM_PYPI):
+            return any(
+                self.prefix.glob(f"lib/python*/site-packages/{name.removeprefix(FROM_PYPI)}-{version}.dist-info")
+            )
         return any(self.prefix.glob(f"conda-meta/{name}-{version}-{build[0] if build else '*'}.json"))
 
     def is_current(self) -> bool:
@@ -53,6 +58,11 @@ class Environment:
         self.note.write_text(str(self.prefix))
 
 
+def pip_install(python: Path, arguments: list[str]) -> bool:
+    options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary", ":all:"]
+    return subprocess.run([str(python), "-I", "-m", "pip", "install", *options, *arguments]).returncode == 0
+
+
 def installer_python() -> Path:
     """Returns a Python that has py-rattler."""
     if sys.version_info[:2] < OLDEST_PYTHON:
@@ -64,8 +74,7 @@ def installer_python() -> Path:
     if installer.is_damaged() or not python.exists():
         installer.begin()
         venv.create(installer.prefix, clear=True, symlinks=True, with_pip=True)
-    command = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--only-binary", ":all:"]
-    if subprocess.run([*command, "-r", str(installer.spec_file)], check=False).returncode != 0:
+    if not pip_install(python, ["-r", str(installer.spec_file)]):
         sys.exit("error: pip could not install py-rattler; check the network, then run the same command again")
     installer.finish()
     return python
@@ -74,11 +83,15 @@ def installer_python() -> Path:
 async def install(environment: Environment) -> None:
     import rattler  # only the installer's Python has it
 
-    records = await rattler.solve(["conda-forge"], environment.specs, virtual_packages=rattler.VirtualPackage.detect())
+    conda = [spec for spec in environment.specs if not spec.startswith(FROM_PYPI)]
+    pypi = [spec.removeprefix(FROM_PYPI) for spec in environment.specs if spec.startswith(FROM_PYPI)]
+    records = await rattler.solve(["conda-forge"], conda, virtual_packages=rattler.VirtualPackage.detect())
     megabytes = sum(record.size or 0 for record in records) / 1e6
     print(f"  {len(records)} packages, at most {megabytes:.0f} MB to download", file=sys.stderr)
     environment.begin()
     await rattler.install(records, environment.prefix)
+    if pypi and not pip_install(environment.prefix / "bin" / "python", pypi):
+        raise RuntimeError(f"pip could not install {', '.join(pypi)}")
     environment.finish()
 
 

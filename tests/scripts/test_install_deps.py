@@ -7,7 +7,8 @@ def root(tmp_path):
     """A checkout in which deps/tools.txt has been installed."""
     root = tmp_path / "checkout"
     (root / "deps").mkdir(parents=True)
-    (root / "deps" / "tools.txt").write_text("# comment\r\nfmt ==12.2.0\r\nllama.cpp 9* cpu*\r\n")
+    (root / "deps" / "tools.txt").write_text("# comment\r\nfmt ==12.2.0\r\nllama.cpp 9* cpu*\r\npypi:gguf ==0.17.1")
+    (root / ".deps/tools/lib/python3.12/site-packages/gguf-0.17.1.dist-info").mkdir(parents=True)
     records = root / ".deps" / "tools" / "conda-meta"
     records.mkdir(parents=True)
     (records / "fmt-12.2.0-h76_1.json").touch()
@@ -20,7 +21,7 @@ def test_a_finished_install_is_kept(root):
     assert Environment(root, "tools").is_current()
 
 
-@pytest.mark.parametrize("spec", ["fmt ==12.2", "ninja 1.*", "llama.cpp ==9222 cuda*"])
+@pytest.mark.parametrize("spec", ["fmt ==12.2", "ninja 1.*", "llama.cpp ==9222 cuda*", "pypi:fmt ==12.2.0"])
 def test_a_changed_pin_is_installed(root, spec):
     (root / "deps" / "tools.txt").write_text(spec)
     assert not Environment(root, "tools").is_current()
