@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/portable.h"
 #include "base/small_float.h"
 #include "graph/sampling.h"
 #include "quant/convert.h"
@@ -69,15 +70,19 @@ void map_rows(const Operand& x, const Operand& out, const Change& change) {
   });
 }
 
-// Separate partial sums lose less to rounding than one, and let the compiler use vectors.
+// Sixteen partial sums lose less to rounding than one, and run side by side.
 float dot(const Row& a, const Row& b) {
-  constexpr size_t kLanes = 16;
-  std::array<float, kLanes> sums{};
+  using Four = float __attribute__((vector_size(4 * sizeof(float))));
+  Four sums[4] = {};
   size_t i = 0;
-  for (; i + kLanes <= a.size(); i += kLanes) {
-    for (size_t lane = 0; lane < kLanes; ++lane) sums[lane] += a[i + lane] * b[i + lane];
+  while (i + 16 <= a.size()) {
+    for (Four& sum : sums) {
+      sum += load_unaligned<Four>(&a[i]) * load_unaligned<Four>(&b[i]);
+      i += 4;
+    }
   }
-  float total = std::accumulate(sums.begin(), sums.end(), 0.0F);
+  const Four sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  float total = (sum[0] + sum[1]) + (sum[2] + sum[3]);
   for (; i < a.size(); ++i) total += a[i] * b[i];
   return total;
 }
