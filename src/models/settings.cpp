@@ -29,10 +29,12 @@ constexpr std::array kWeighty{"attention."sv,
                               "num_loops"sv,
                               "loop."sv};
 
-// The exceptions: the epsilon of a norm that the family lacks, a note, and a factor that converters fill from two
-// settings of different meaning, which llama.cpp ignores too.
-constexpr std::array kHarmless{"attention.layer_norm_"sv, "rope.scaling.finetuned"sv,
-                               "rope.scaling.yarn_attn_factor"sv};
+constexpr std::array kHarmless{
+    "attention.layer_norm_"sv,          // the epsilon of a norm that the family lacks
+    "rope.scaling.finetuned"sv,         // a note
+    "rope.scaling.yarn_beta_"sv,        // left over where YaRN is off
+    "rope.scaling.yarn_attn_factor"sv,  // converters fill it from two settings of different meaning, so none can use it
+};
 
 template <class T>
 T or_fallback(const std::optional<T>& value, const std::optional<T>& fallback, const std::string& name) {

@@ -37,6 +37,7 @@ class Case {
 
   Graph& graph() { return graph_; }
 
+  void seed(uint64_t value) { state_ = value; }
   uint32_t below(uint32_t limit);
   std::vector<float> noise(int64_t count, float scale = 1, float mean = 0);  // bell-shaped, of deviation `scale`
 

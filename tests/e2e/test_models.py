@@ -168,6 +168,15 @@ def test_16_bit_logits_match_transformers(variant, dtype, tolerance, device, che
         assert relative_error(actual, expected[schedule[2] :]) < tolerance, schedule
 
 
+@pytest.mark.parametrize("cache", ["f32", "f16"])
+@pytest.mark.parametrize("variant", ["llama3", "qwen3", "gpt2"])
+def test_chunks_do_not_change_bits(variant, cache, device, checkpoint, logits):
+    """Not even chunks that need no logits, whose last layer only fills the cache."""
+    folder, _ = checkpoint(variant, torch.bfloat16)
+    whole, chunked = (logits(folder, TOKENS, [*device, "--deterministic"], cache, (size, 0, 140)) for size in (512, 37))
+    assert np.array_equal(whole, chunked)
+
+
 @pytest.fixture(scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
 def real_model(request, hub_model, wayra, tmp_path_factory):
     """Gives a published model as F32, since back ends may round what they multiply with 16-bit weights."""
