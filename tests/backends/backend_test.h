@@ -17,11 +17,11 @@ inline constexpr std::array kWeightTypes{Type::F32,  Type::F16,  Type::BF16, Typ
                                          Type::Q5_0, Type::Q5_1, Type::Q4_K, Type::Q5_K, Type::Q6_K};
 inline constexpr std::array kPhases{Phase::prefill, Phase::decode};
 
-// Relative errors of a row.
+// Relative errors of a row. The worst of many short rows comes to about twice the usual error.
 inline constexpr double kExact = 0;
-inline constexpr double kF32Tolerance = 2e-5;        // f32 sums in another order
-inline constexpr double kHalfTolerance = 6e-3;       // operands rounded to F16 or BF16
-inline constexpr double kIntegerTolerance = 1.5e-2;  // activations rounded to 8 bits
+inline constexpr double kF32Tolerance = 2e-5;      // f32 sums in another order
+inline constexpr double kHalfTolerance = 8e-3;     // operands rounded to F16 or BF16
+inline constexpr double kIntegerTolerance = 2e-2;  // activations rounded to 8 bits
 
 // For one product with a weight of this type, or attention over a cache of it.
 double tolerance_for(Type type);

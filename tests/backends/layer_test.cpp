@@ -11,7 +11,7 @@ constexpr int64_t kWidth = 256;
 constexpr int64_t kHidden = 512;
 
 // Errors add up over the steps, and attention magnifies those of its scores.
-constexpr double kChainSlack = 4;
+constexpr double kChainSlack = 3;
 
 struct Layers {
   Type type, wide_type;  // the second for v and the down projection
