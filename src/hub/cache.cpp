@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <functional>
 #include <span>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -70,14 +71,20 @@ fs::path Cache::in_snapshot(const std::string& commit, const std::string& name) 
 
 fs::path Cache::blob(const RemoteFile& file) const { return folder_ / "blobs" / file.hash; }
 
-Descriptor Cache::lock(const RemoteFile& file) const {
+Descriptor Cache::lock(const RemoteFile& file, const std::function<void()>& while_waiting) const {
+  constexpr std::chrono::milliseconds kPollInterval{100};
   const fs::path path = locks_ / (file.hash + ".lock");
   create_parent(path);
   while (true) {
     Descriptor lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664));
     require_system(lock.valid(), "open", path);
+    while (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+      require_system(errno == EWOULDBLOCK, "lock", path);
+      if (while_waiting) while_waiting();
+      std::this_thread::sleep_for(kPollInterval);
+    }
     struct stat status{};
-    require_system(::flock(lock.get(), LOCK_EX) == 0 && ::fstat(lock.get(), &status) == 0, "lock", path);
+    require_system(::fstat(lock.get(), &status) == 0, "lock", path);
     if (status.st_nlink > 0) return lock;  // or else its last holder removed it, and it excludes no one
   }
 }
@@ -101,6 +108,8 @@ void Cache::set_main(const std::string& commit) const {
   reference.write(std::as_bytes(std::span(commit)));
   reference.commit();
 }
+
+fs::path incomplete(const fs::path& blob) { return blob.native() + ".incomplete"; }
 
 bool has_size(const fs::path& path, uint64_t size) {
   std::error_code error;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -28,7 +29,7 @@ class Cache {
   std::filesystem::path blob(const RemoteFile& file) const;
 
   // Waits for any other process that is writing this blob. Closing the descriptor unlocks.
-  Descriptor lock(const RemoteFile& file) const;
+  Descriptor lock(const RemoteFile& file, const std::function<void()>& while_waiting = {}) const;
   void link(const std::string& commit, const RemoteFile& file) const;
   void set_main(const std::string& commit) const;
 
@@ -40,6 +41,8 @@ class Cache {
   std::filesystem::path locks_;
 };
 
+// Where a blob lies until it is whole.
+std::filesystem::path incomplete(const std::filesystem::path& blob);
 // False for a missing file, or a link that leads nowhere.
 bool has_size(const std::filesystem::path& path, uint64_t size);
 void create_parent(const std::filesystem::path& path);

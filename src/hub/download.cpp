@@ -14,6 +14,12 @@ constexpr std::chrono::seconds kPatience{30};
 // With a model at hand, the hub is asked only whether there is a newer one.
 constexpr std::chrono::seconds kPatienceWhenCached{2};
 
+void report_other_process(const RemoteFile& file, const Cache& cache, const ProgressCallback& on_progress) {
+  std::error_code absent;
+  const uint64_t size = fs::file_size(incomplete(cache.blob(file)), absent);
+  if (on_progress && (absent || size < file.size)) on_progress({printable(file.name), absent ? 0 : size, file.size});
+}
+
 fs::path download(const Repository& repository, const Listing& listing, const std::string& quant, const Cache& cache,
                   const ProgressCallback& on_progress) {
   const auto fetch = [&](const std::string& name) {
@@ -21,7 +27,7 @@ fs::path download(const Repository& repository, const Listing& listing, const st
     if (fs::path present = cache.in_snapshot(listing.commit, name); has_size(present, file.size)) return present;
     try {
       repository.check_access(file);
-      const Descriptor lock = cache.lock(file);
+      const Descriptor lock = cache.lock(file, [&] { report_other_process(file, cache, on_progress); });
       if (!has_size(cache.blob(file), file.size)) {
         transfer(repository, listing.commit, file, cache.blob(file), on_progress);
       }

@@ -13,8 +13,8 @@ struct Progress {
   uint64_t total = 0;
 };
 
-// Called often for each file that is not yet cached, and once with done == total. Throwing cancels the download,
-// which a later call resumes.
+// Called up to ten times a second for each file that is not yet cached, and with done == total once this process has
+// stored it. Throwing cancels the download, which a later call resumes.
 using ProgressCallback = std::function<void(const Progress&)>;
 
 // Brings `owner/name[:quant]` into the Hugging Face cache. Returns a GGUF file (the first of its splits), or a folder

@@ -12,7 +12,7 @@ namespace wayra::hub {
 
 PartialBlob::PartialBlob(std::filesystem::path blob, RemoteFile file)
     : blob_(std::move(blob)),
-      path_(blob_.native() + ".incomplete"),
+      path_(incomplete(blob_)),
       file_(std::move(file)),
       digest_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   create_parent(path_);

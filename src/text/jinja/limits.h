@@ -23,7 +23,9 @@ class Budget {
   // A step is some tens of nanoseconds.
   static void spend_steps(size_t count) {
     Budget* budget = current_;
-    if (budget != nullptr && (budget->steps_ += count) > budget->step_limit_) budget->fail_out_of_steps();
+    if (budget == nullptr) return;
+    budget->steps_ += count;
+    if (budget->steps_ > budget->step_limit_) budget->fail_out_of_steps();
   }
   // For a pass over a string at the speed of memchr.
   static void spend_scan(size_t bytes) { spend_steps(bytes / 16); }
