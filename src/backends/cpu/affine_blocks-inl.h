@@ -165,24 +165,23 @@ struct AffineBlocks {
   static HWY_INLINE void add_chain(const Block& block, const Input* inputs, int run, int digit, int first_quad,
                                    Ints (&totals)[kTokens][2]) {
     const int first = run * kRun + first_quad * kQuad;
+    const int chain = run * (kRun / kChain) + first_quad / Dot::kChainQuads;
+    const int group = run * (kRun / kAffine.group) + first_quad * kQuad / kAffine.group;
     typename Dot::Sum sums[kTokens][2];
     WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
-      const int32_t start = Dot::kZero != 0 && digit == 0 ? inputs[token].starts[first / kChain] : 0;
+      const int32_t start = Dot::kZero != 0 && digit == 0 ? inputs[token].starts[chain] : 0;
       sums[token][0] = sums[token][1] = hn::BitCast(hn::DFromV<typename Dot::Sum>(), hn::Set(kI32, start));
     }
     WAYRA_UNROLL for (int i = 0; i < Dot::kChainQuads; ++i) {
       const Bytes digits[2] = {block.digits(run, digit, first_quad + i, 0),
                                block.digits(run, digit, first_quad + i, 1)};
       WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
-        const Ints x = broadcast_word(inputs[token].codes + first + i * kQuad);
-        WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
-          sums[token][half] = Dot::add(sums[token][half], digits[half], x);
-          pin(sums[token][half]);
-        }
+        Dot::add(sums[token], digits, broadcast_word(inputs[token].codes + first + i * kQuad));
+        pin(sums[token][0], sums[token][1]);
       }
     }
     WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
-      const Ints factor = kTwoLevel ? block.sub_scale(first / kAffine.group, half)
+      const Ints factor = kTwoLevel ? block.sub_scale(group, half)
                                     : Dot::factor(hn::Set(kI32, 1 << (Dot::kDigits - 1 - digit) * Dot::kDigitBits));
       WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
         totals[token][half] = hn::Add(totals[token][half], Dot::finish(sums[token][half], factor));
@@ -213,6 +212,8 @@ struct AffineBlocks {
         WAYRA_UNROLL for (int quad = 0; quad < kRunQuads; quad += Dot::kChainQuads) {
           add_chain(block, inputs, run, digit, quad, totals);
         }
+        // Loading the activations again for the next digit is cheaper than the compiler's spilling them.
+        if (Dot::kDigits > 1 && kTokens > 1) asm("" : "+r"(inputs));
       }
     }
     WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {

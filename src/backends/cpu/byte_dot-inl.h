@@ -48,8 +48,13 @@ struct ByteDot {
         PairSums{static_cast<int16_t>(-kZero * sums.first), static_cast<int16_t>(-kZero * sums.last)});
   }
 
-  static HWY_INLINE Sum add(Sum sum, Bytes digits, Ints activations) {
-    return hn::Add(sum, hn::SatWidenMulPairwiseAdd(kI16, digits, hn::BitCast(kI8, activations)));
+  // Zen 3 runs two multiplications and then two additions 8% faster than it runs them in turns.
+  static HWY_INLINE void add(Sum (&sums)[2], const Bytes (&digits)[2], Ints activations) {
+    Sum first = hn::SatWidenMulPairwiseAdd(kI16, digits[0], hn::BitCast(kI8, activations));
+    Sum second = hn::SatWidenMulPairwiseAdd(kI16, digits[1], hn::BitCast(kI8, activations));
+    pin(first, second);
+    sums[0] = hn::Add(sums[0], first);
+    sums[1] = hn::Add(sums[1], second);
   }
 
   static HWY_INLINE Ints factor(Ints value) { return hn::BitCast(kI32, hn::DupEven(hn::BitCast(kI16, value))); }
@@ -77,9 +82,11 @@ struct ByteDot {
 
   static HWY_INLINE int32_t start(PairSums sums) { return -kZero * (sums.first + sums.last); }
 
-  static HWY_INLINE Sum add(Sum sum, Bytes digits, Ints activations) {
+  static HWY_INLINE void add(Sum (&sums)[2], const Bytes (&digits)[2], Ints activations) {
     const hn::ScalableTag<std::conditional_t<HWY_ARCH_ARM, int8_t, uint8_t> > codes;
-    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(codes, digits), hn::BitCast(kI8, activations), sum);
+    const auto signed_bytes = hn::BitCast(kI8, activations);
+    sums[0] = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(codes, digits[0]), signed_bytes, sums[0]);
+    sums[1] = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(codes, digits[1]), signed_bytes, sums[1]);
   }
 
   static HWY_INLINE Ints factor(Ints value) { return value; }

@@ -33,11 +33,11 @@ using Bytes = hn::Vec<decltype(kU8)>;
 constexpr int kLanes = hn::MaxLanes(kF32);
 constexpr int kPanelRows = 2 * kLanes;
 
-// Fixes a value in a register here. Otherwise GCC reorders integer sums, and then runs out of registers.
+// Fixes two values in registers here. Otherwise GCC reorders integer sums, and then runs out of registers.
 template <class Vector>
-HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
+HWY_INLINE void pin([[maybe_unused]] Vector& first, [[maybe_unused]] Vector& second) {
 #if HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128
-  asm volatile("" : "+v"(vector.raw));
+  asm volatile("" : "+v"(first.raw), "+v"(second.raw));
 #endif
 }
 

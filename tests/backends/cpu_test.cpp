@@ -1,0 +1,190 @@
+// The CPU kernels on each instruction set that this processor has. The shared cases reach only the best one.
+
+#include "backends/cpu/targets.h"
+// Highway comes after the choice of targets.
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/backend_test.h"
+#include "backends/forms.h"
+#include "device/registry.h"
+#include "graph/sampling.h"
+#include "quant/formats.h"
+
+namespace wayra::harness {
+namespace {
+
+std::vector<Target> instruction_sets() {
+  std::vector<Target> targets;
+  for (const int64_t set : hwy::SupportedAndGeneratedTargets()) {
+    targets.push_back({hwy::TargetName(set), "cpu", {.threads = 3}});
+  }
+  return targets;
+}
+
+class CpuKernels : public Backends {
+ protected:
+  void SetUp() override {
+    for (const int64_t set : hwy::SupportedAndGeneratedTargets()) {
+      if (std::string_view(hwy::TargetName(set)) == GetParam().name) hwy::SetSupportedTargetsForTest(set);
+    }
+    Backends::SetUp();
+    ASSERT_NE(device_->info().description.find(GetParam().name), std::string::npos);
+  }
+
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+void check_attention(Case& c, const AttentionForm& form) {
+  const auto input = [&](int64_t heads) { return c.random({form.head_size * heads, form.tokens()}); };
+  const Tensor q = input(form.heads);
+  const Tensor k = input(form.cache_heads);
+  const Tensor v = input(form.cache_heads);
+  c.check("output", form.apply(c, q, k, v, tolerance_for(form.cache)), tolerance_for(form.cache));
+}
+
+// Sets every byte of `blocks` that is no part of a scale or an offset.
+void fill_codes(Type type, std::byte* data, int64_t blocks, uint8_t value) {
+  visit_affine(type, [&]<class Format>(Format) {
+    auto* block = reinterpret_cast<uint8_t*>(data);
+    const auto floats = [&] { return std::pair(Format::scale(block), Format::offset(block)); };
+    for (int64_t i = 0; i < blocks; ++i, block += Format::kBytes) {
+      const auto before = floats();
+      for (uint8_t& byte : std::span(block, Format::kBytes)) {
+        const uint8_t old = std::exchange(byte, value);
+        if (floats() != before) byte = old;
+      }
+    }
+  });
+}
+
+// The shapes leave a remainder of panels, strips, pieces, tiles and groups of tokens.
+TEST_P(CpuKernels, ProductsOfEachFormat) {
+  for (const Type type : kWeightTypes) {
+    const int64_t block = type_info(type).block;
+    for (const Shape& shape : {Shape(2304 + block, 75, 1), Shape(1024 + block, 75, 23), Shape(3 * block, 41, 262)}) {
+      compare(fmt::format("{} {}", type, shape), [&](Case& c) {
+        const LinearForm form{{{type, shape[1]}, {type, shape[1]}}, Prologue::centered, Epilogue::gated_gelu, true};
+        c.check("output", form.apply(c, c.random({shape[0], shape[2]}))[0], form.tolerance());
+      });
+    }
+  }
+}
+
+// Activations of one size are exact in 8 bits, so any difference would be an integer sum that saturated or wrapped.
+TEST_P(CpuKernels, ExtremeCodesAreExact) {
+  constexpr int64_t kLength = 512;
+  for (const Type type : kWeightTypes) {
+    if (!is_quantized(type)) continue;
+    for (const uint8_t fill : {0x00, 0x7f, 0x80, 0xff}) {
+      compare(fmt::format("{} filled with {:#x}", type, fill), [&](Case& c) {
+        const Tensor weight = c.weight(type, kLength, 20, [&](std::byte* data) {
+          fill_codes(type, data, 20 * kLength / type_info(type).block, fill);
+        });
+        std::vector<float> x(kLength * 6);
+        for (size_t i = 0; i < x.size(); ++i) x[i] = i / kLength % 2 == 0 ? 127 : -127;
+        c.check("output", matmul(weight, c.floats({kLength, 6}, x)), kF32Tolerance);
+      });
+    }
+  }
+}
+
+TEST_P(CpuKernels, NanReachesItsOwnTokenAlone) {
+  for (const Type type : kWeightTypes) {
+    compare(fmt::format("{}", type), [&](Case& c) {
+      std::vector<float> x = c.noise(512 * 6, 1e6F);
+      x[512 + 300] = x[5 * 512] = NAN;
+      c.check("output", silu(matmul(c.weight(type, 512, 70), c.floats({512, 6}, x))), 2 * tolerance_for(type));
+    });
+  }
+}
+
+TEST_P(CpuKernels, RowsOfWeightsAreTheFiles) {
+  for (const Type type : kWeightTypes) {
+    compare(fmt::format("{}", type), [&](Case& c) {
+      const Tensor table = c.weight(type, int64_t{3} * type_info(type).block, 37);
+      c.check("rows", get_rows(table, c.integers({0, 7, 8, 15, 16, 31, 32, 36, 37, -1})), kExact);
+    });
+  }
+}
+
+TEST_P(CpuKernels, RepackingAddsUnderThreePercent) {
+  for (const Type type : kWeightTypes) {
+    const std::vector<std::byte> bytes(byte_size(type, {512, 64}));
+    const auto weight = device_->load_weight({.type = type, .shape = {512, 64}, .bytes = bytes});
+    EXPECT_LE(weight->bytes(), bytes.size() * 103 / 100) << format_as(type);
+  }
+}
+
+TEST_P(CpuKernels, Attention) {
+  using Batch = std::vector<AttentionForm::Sequence>;
+  for (const auto& [phase, batch] :
+       {std::pair{Phase::decode, Batch{{0, 1}, {511, 1}, {1100, 1}}}, {Phase::prefill, {{0, 70}, {130, 9}, {64, 1}}}}) {
+    for (const Type cache : {Type::F16, Type::F32}) {
+      for (const auto& [size, heads, window] : {std::array{64, 8, 0}, {80, 6, 100}, {22, 2, 0}, {16, 10, 3}}) {
+        const AttentionForm form{.sequences = batch,
+                                 .head_size = size,
+                                 .heads = heads,
+                                 .cache_heads = 2,
+                                 .cache = cache,
+                                 .head_norms = size == 22,
+                                 .window = window};
+        compare_fused(form.describe(), phase, [&](Case& c) { check_attention(c, form); });
+      }
+    }
+  }
+}
+
+TEST_P(CpuKernels, LongContextsKeepTheirBitsOnAnyThreads) {
+  const AttentionForm form{.sequences = {{1700, 1}, {600, 1}}, .head_size = 32};
+  const Build build = [&](Case& c) { check_attention(c, form); };
+  Outcome alone = run_on(*open_device("cpu", {.threads = 1}), Phase::decode, build);
+  for (Result& result : alone.results) result.tolerance = kExact;
+  for (const int threads : {2, 7}) {
+    expect_alike(fmt::format("{} threads", threads),
+                 run_on(*open_device("cpu", {.threads = threads}), Phase::decode, build), alone);
+  }
+}
+
+TEST_P(CpuKernels, IndicesOutsideTheCacheAreErrors) {
+  const auto attend = [&](int32_t slot, int32_t position, int32_t page) {
+    run_on(*device_, Phase::decode, [&](Case& c) {
+      const Tensor keys = c.random({16, kPageTokens, 1, 1});
+      const Tensor values = c.random({16, kPageTokens, 1, 1});
+      const Tensor slots = c.integers({slot});
+      const Sequences<Tensor> batch{c.integers({position}), c.integers({0, 1}), c.integers({0}), c.integers({page})};
+      cache_append(keys, c.random(16), slots);
+      cache_append(values, c.random(16), slots);
+      c.check("output", attention(c.random(16), keys, values, batch, {1, 0}), kExact);
+    });
+  };
+  EXPECT_NO_THROW(attend(5, 5, 0));
+  EXPECT_THROW(attend(kPageTokens, 5, 0), Error);
+  EXPECT_THROW(attend(5, kPageTokens, 0), Error);
+  EXPECT_THROW(attend(5, -1, 0), Error);
+  EXPECT_THROW(attend(5, 5, 1), Error);
+}
+
+TEST_P(CpuKernels, Sample) {
+  constexpr int64_t kVocabulary = 1003;
+  for (const int32_t top_k : {1, 40, kMaxDeviceTopK}) {
+    compare(fmt::format("top {}", top_k), [&](Case& c) {
+      std::vector<float> logits = c.noise(4 * kVocabulary);
+      logits[2 * kVocabulary - 1] = 9;
+      logits[2 * kVocabulary + 500] = NAN;
+      logits[3 * kVocabulary + 17] = logits[3 * kVocabulary + 900] = 9;
+      const auto row =
+          std::bit_cast<std::array<int32_t, kSampleSettingsWords>>(SampleSettings{top_k, 0.9F, 0, 2, 0.7F});
+      std::vector<int32_t> words;
+      for (int i = 0; i < 4; ++i) words.insert(words.end(), row.begin(), row.end());
+      c.check("ids", sample(c.floats({kVocabulary, 4}, logits), c.integers({kSampleSettingsWords, 4}, words)), kExact);
+    });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, CpuKernels, ::testing::ValuesIn(instruction_sets()), ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace wayra::harness
