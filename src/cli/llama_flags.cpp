@@ -54,14 +54,16 @@ std::vector<CLI::Option*> add_each(CLI::App& command, std::string_view names) {
 }
 
 void add_missing(CLI::App& command, const Missing& missing) {
-  const auto check = [off = missing.off](const std::string& value) -> std::string {
-    double number = 0;
-    if (off && CLI::detail::lexical_cast(value, number) && number == *off) return "";
-    return "this flag of llama.cpp is not implemented; leave it out";
-  };
   for (CLI::Option* option : add_each(command, missing.names)) {
     if (!missing.off) option->expected(0, 1)->default_str("on");  // CLI11 checks no empty value
-    option->check(check);
+    option->each([option, off = missing.off](const std::string& value) {
+      double number = 0;
+      if (off && CLI::detail::lexical_cast(value, number) && number == *off) return;
+      const std::string& name = option->get_single_name();
+      throw CLI::ParseError(
+          "llama.cpp's " + std::string(name.size() > 1 ? "--" : "-") + name + " is not implemented; leave it out",
+          CLI::ExitCodes::ValidationError);
+    });
   }
 }
 

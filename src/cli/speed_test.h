@@ -50,7 +50,7 @@ class SpeedTest {
   int32_t vocabulary_;
   Engine engine_;
   std::vector<Stream> streams_;
-  std::minstd_rand random_{1};  // NOLINT(bugprone-random-generator-seed): every run reads the same tokens
+  std::minstd_rand random_{1};  // every run reads the same tokens
   int32_t runs_ = 0;
 };
 
