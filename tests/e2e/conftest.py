@@ -1,6 +1,7 @@
 """Fixtures for the tests that drive the built program."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -45,3 +46,18 @@ def hub_model():
         return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
 
     return download
+
+
+@pytest.fixture(scope="session")
+def converted(wayra, hub_model, tmp_path_factory):
+    """Returns a model from Hugging Face as a GGUF file, which tests share and so must not change."""
+    folder = tmp_path_factory.mktemp("converted")
+
+    def convert(name, mix):
+        path = folder / f"{name.replace('/', '-')}-{mix}.gguf"
+        if not path.exists():
+            wayra("quantize", hub_model(name), path, mix)
+        return path
+
+    yield convert
+    shutil.rmtree(folder)
