@@ -47,6 +47,16 @@ void get_rows(const step::Plain& step, Workers& workers) {
   });
 }
 
+// Rounds as the fused steps do. A prompt chunk that needs no logits norms its last layer's keys here, and must fill the
+// cache with the same bits.
+void norm(const step::Plain& step, Workers& workers) {
+  const step::ScaledNorm unscaled{.op = std::get<op::Norm>(step.op)};
+  const int64_t length = step.output.shape[0];
+  workers.for_each(step.output.shape.rows(), kRowsInTask, [&](int64_t row, int /*thread*/) {
+    normalize(unscaled, step.inputs[0].data<float>() + row * length, length, step.output.data<float>() + row * length);
+  });
+}
+
 void sample(const step::Plain& step, Workers& workers) {
   const Operand& logits = step.inputs[0];
   const Operand& words = step.inputs[1];
@@ -66,6 +76,7 @@ PlainJob::Routine choose_routine(const step::Plain& step) {
        (first.type == Type::F32 && has_dense_rows(first) && has_dense_rows(step.output)))) {
     return get_rows;
   }
+  if (std::holds_alternative<op::Norm>(step.op) && first.is_dense() && step.output.is_dense()) return norm;
   if (std::holds_alternative<op::Sample>(step.op) && has_dense_rows(first) && has_dense_rows(step.inputs[1])) {
     return sample;
   }

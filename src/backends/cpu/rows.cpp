@@ -97,11 +97,11 @@ void normalize(const step::ScaledNorm& norm, const float* x, int64_t count, floa
     squares = hn::MulAdd(value, value, squares);
   });
   const Floats scale = hn::Set(kF32, 1 / std::sqrt(average(squares) + norm.op.epsilon));
-  const float* weight = norm.weight.data<float>();
+  const float* weight = norm.weight.buffer ? norm.weight.data<float>() : nullptr;
   const float* bias = norm.bias ? norm.bias->data<float>() : nullptr;
   for_each_part(count, [&](auto part) HWY_ATTR {
     const Floats value = hn::Mul(hn::Sub(part.load(x), mean), scale);
-    part.store(hn::MulAdd(value, part.load(weight), bias ? part.load(bias) : hn::Zero(kF32)), y);
+    part.store(weight ? hn::MulAdd(value, part.load(weight), bias ? part.load(bias) : hn::Zero(kF32)) : value, y);
   });
 }
 

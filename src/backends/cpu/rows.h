@@ -13,7 +13,7 @@ namespace wayra::cpu {
 // Of those compiled, the best that this processor has: "AVX2".
 const char* instruction_set();
 
-// `y` may be `x`.
+// `y` may be `x`. A weight with no buffer leaves the row unscaled.
 void normalize(const step::ScaledNorm& norm, const float* x, int64_t count, float* y);
 
 // activation(values + bias) * (gated + gated_bias) + residual, without the parts that are null.
