@@ -178,20 +178,16 @@ def test_chunks_do_not_change_bits(variant, cache, device, checkpoint, logits):
 
 
 @pytest.fixture(scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
-def real_model(request, hub_model, wayra, tmp_path_factory):
-    """Gives a published model as F32, since back ends may round what they multiply with 16-bit weights."""
+def real_model(request, hub_model):
     folder = hub_model(request.param)
     tokens = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(TEXT * 3).ids
-    converted = tmp_path_factory.mktemp("real") / "model.gguf"
-    wayra("quantize", folder, converted, "F32")
-    yield {"reference": folder, "cpu": converted}, tokens, transformers_logits(folder, tokens)
-    converted.unlink()
+    return folder, tokens, transformers_logits(folder, tokens)
 
 
 @pytest.mark.parametrize("name", ["reference", "cpu"])
 def test_real_logits_match_transformers(name, real_model, logits):
-    models, tokens, expected = real_model
-    assert relative_error(logits(models[name], tokens, DEVICES[name], schedule=(50, 3, 0)), expected) < 1e-4
+    folder, tokens, expected = real_model
+    assert relative_error(logits(folder, tokens, DEVICES[name], schedule=(50, 3, 0)), expected) < 1e-4
 
 
 @pytest.mark.parametrize(
