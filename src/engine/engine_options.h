@@ -1,0 +1,24 @@
+#pragma once
+
+#include "engine/runner.h"
+
+namespace wayra {
+
+struct SpeculationOptions {
+  bool lookup = false;           // drafts what followed the last tokens earlier in the same sequence
+  const Model* draft = nullptr;  // on the same device; it must outlive the engine
+  int max_tokens = 7;            // in one draft
+  int min_tokens = 0;            // a shorter draft is dropped
+};
+
+struct EngineOptions {
+  int context = 0;        // the most tokens in one sequence
+  int pages = 0;          // in the cache; 0 is enough for one sequence
+  int max_sequences = 1;  // running at once
+  CacheTypes cache_types;
+  bool share_prefixes = false;  // between sequences, and after they are closed
+  bool deterministic = false;   // as DeviceOptions::deterministic: what the cache holds changes no request's bits
+  SpeculationOptions speculation;
+};
+
+}  // namespace wayra
