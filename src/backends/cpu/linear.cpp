@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backends/cpu/prefetch.h"
 #include "backends/cpu/rows.h"
 #include "backends/cpu/weight.h"
 
@@ -17,6 +18,11 @@ constexpr int64_t kSumsFloats = kGroupTokens * kStripRows;
 // handing out a task costs a noticeable share of it.
 constexpr int64_t kMostTaskWork = 4 << 20;
 constexpr int64_t kLeastTaskWork = 32 << 10;
+
+// The tokens' parts of a strip lie pages apart, where the processor's own prefetching does not follow.
+constexpr int64_t kTokensAhead = 4;
+
+void prefetch_strip(const float* values) { Prefetcher(values, kStripRows * sizeof(float), 1).step(); }
 
 // One pass converts the tokens' activations. A second multiplies strips of rows, each finished while it is in cache.
 class LinearJob final : public Job {
@@ -131,6 +137,10 @@ class LinearJob final : public Job {
       if (gated()) epilogue.gated = sums + kSumsFloats;
       if (step_.residual) epilogue.residual = step_.residual->data<float>() + token * output.shape[0] + row;
       float* y = output.data<float>() + token * output.strides[1] + row * output.strides[0];
+      if (token + kTokensAhead < end_token) {
+        prefetch_strip(y + kTokensAhead * output.strides[1]);
+        if (step_.residual) prefetch_strip(epilogue.residual + kTokensAhead * output.shape[0]);
+      }
       apply_epilogue(epilogue, rows, output.strides[0] == 1 ? y : sums);
       if (output.strides[0] == 1) continue;
       for (int64_t i = 0; i < rows; ++i) y[i * output.strides[0]] = sums[i];

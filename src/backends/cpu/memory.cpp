@@ -14,7 +14,6 @@
 namespace wayra::cpu {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kSlabBytes = 128 * kHugePage;
 
 }  // namespace

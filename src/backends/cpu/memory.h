@@ -6,6 +6,7 @@
 namespace wayra::cpu {
 
 inline constexpr size_t kCacheLine = 64;
+inline constexpr size_t kHugePage = size_t{2} << 20;
 
 // Zeroed and aligned to a page. A page takes no memory until it is touched.
 std::shared_ptr<std::byte> allocate_pages(size_t bytes);

@@ -109,6 +109,13 @@ void write_floats(const std::byte* source, int64_t length, RowOfBlock target) {
   }
 }
 
+// The kernel clears a page when it is first written. Threads that meet in a huge page would each clear one of their
+// own.
+void touch_huge_pages(std::byte* first, const std::byte* end, ThreadPool& pool) {
+  pool.for_each(ceil_div<int64_t>(end - first, kHugePage),
+                [&](int64_t page, int /*thread*/) { first[page * kHugePage] = {}; });
+}
+
 }  // namespace
 
 Weight::Weight(const HostTensor& matrix, const Product& product, size_t panel_bytes, std::shared_ptr<std::byte> memory)
@@ -136,6 +143,7 @@ std::unique_ptr<Weight> Weight::load(const HostTensor& matrix, WeightArena& aren
   const int64_t batch_rows = round_up(ceil_div(kBatchBytes, row_bytes), task_rows);
   for (int64_t first = 0; first < rows; first += batch_rows) {
     const int64_t count = std::min(batch_rows, rows - first);
+    touch_huge_pages(weight->panel(first), weight->panel(first + count), pool);
     pool.for_each(ceil_div(count, task_rows), [&](int64_t task, int /*thread*/) {
       for (int64_t row = first + task * task_rows; row < first + std::min(count, (task + 1) * task_rows); ++row) {
         weight->write_row(row, matrix.bytes.data() + row * row_bytes);
