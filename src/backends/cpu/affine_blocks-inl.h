@@ -1,4 +1,4 @@
-// The product on blocks of affine weights. Activations become int8, with an f32 scale for each block.
+// The product on blocks of affine weights. Activations become int8, with an f32 scale for each span of them.
 #if defined(WAYRA_CPU_AFFINE_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef WAYRA_CPU_AFFINE_BLOCKS_INL_H
 #undef WAYRA_CPU_AFFINE_BLOCKS_INL_H
@@ -62,11 +62,15 @@ struct AffineBlocks {
   static constexpr bool kTwoLevel = kAffine.two_level();
   static constexpr int kSubScales = kTwoLevel ? kGroups : 0;
   static constexpr int kSubOffsetPairs = kAffine.has_offset ? kSubScales / 2 : 0;
+  // Activations that share a scale. Shorter spans round less around an outlier but end more often, which costs little
+  // with no offset; and such formats hold the output and down projections, whose inputs have the worst outliers.
+  static constexpr int kSpan = kAffine.has_offset ? kBlock : std::min(kBlock, 128);
+  static constexpr int kSpans = kBlock / kSpan;
   static_assert(kChain % 16 == 0 && kRun % kChain == 0 && (!kTwoLevel || Dot::kDigits == 1));
 
   struct Input {
     int8_t codes[kBlock];
-    float scale;
+    float scales[kSpans];
     [[no_unique_address]] std::array<int32_t, Dot::kZero != 0 ? kBlock / kChain : 0> starts;
     [[no_unique_address]] std::array<int16_t, kAffine.has_offset ? kGroups : 0> group_sums;
   };
@@ -129,7 +133,9 @@ struct AffineBlocks {
   };
 
   static HWY_INLINE void prepare(const float* x, Input& input) {
-    input.scale = quantize_activations<kBlock>(x, input.codes);
+    for (int first = 0; first < kBlock; first += kSpan) {
+      input.scales[first / kSpan] = quantize_activations<kSpan>(x + first, input.codes + first);
+    }
     for (size_t chain = 0; chain < input.starts.size(); ++chain) {
       input.starts[chain] = Dot::start(sum_pairs<kChain>(input.codes + chain * kChain));
     }
@@ -191,10 +197,11 @@ struct AffineBlocks {
 
   // What the block's offset is multiplied by.
   template <class Block>
-  static HWY_INLINE Ints offset_total(const Block& block, const Input& input, int half) {
+  static HWY_INLINE Ints offset_total(const Block& block, const Input& input, int span, int half) {
     if constexpr (!kTwoLevel) return hn::Set(kI32, input.group_sums[0]);
     Ints total = hn::Zero(kI32);
-    WAYRA_UNROLL for (int pair = 0; pair < kSubOffsetPairs; ++pair) {
+    WAYRA_UNROLL for (int i = 0; i < kSubOffsetPairs / kSpans; ++i) {
+      const int pair = span * (kSubOffsetPairs / kSpans) + i;
       const Shorts sums = hn::BitCast(kI16, broadcast_word(&input.group_sums[2 * pair]));
       total = hn::Add(total, hn::WidenMulPairwiseAdd(kI32, block.sub_offsets(pair, half), sums));
     }
@@ -202,11 +209,11 @@ struct AffineBlocks {
   }
 
   template <int kTokens, class Block>
-  static HWY_INLINE void multiply(const Block& block, const Input* inputs, Floats (&sums)[kTokens][2],
-                                  Prefetcher& ahead) {
+  static HWY_INLINE void multiply_span(const Block& block, const Input* inputs, int span, Floats (&sums)[kTokens][2],
+                                       Prefetcher& ahead) {
     Ints totals[kTokens][2];
     WAYRA_UNROLL for (auto& pair : totals) pair[0] = pair[1] = hn::Zero(kI32);
-    _Pragma("GCC unroll 1") for (int run = 0; run < kRuns; ++run) {
+    _Pragma("GCC unroll 1") for (int run = span * kRuns / kSpans; run < (span + 1) * kRuns / kSpans; ++run) {
       ahead.step();
       WAYRA_UNROLL for (int digit = 0; digit < Dot::kDigits; ++digit) {
         WAYRA_UNROLL for (int quad = 0; quad < kRunQuads; quad += Dot::kChainQuads) {
@@ -220,11 +227,18 @@ struct AffineBlocks {
       WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
         Floats value = hn::Mul(hn::ConvertTo(kF32, totals[token][half]), block.scale(half));
         if constexpr (kAffine.has_offset) {
-          value = hn::MulAdd(hn::ConvertTo(kF32, offset_total(block, inputs[token], half)), block.offset(half), value);
+          value = hn::MulAdd(hn::ConvertTo(kF32, offset_total(block, inputs[token], span, half)), block.offset(half),
+                             value);
         }
-        sums[token][half] = hn::MulAdd(value, hn::Set(kF32, inputs[token].scale), sums[token][half]);
+        sums[token][half] = hn::MulAdd(value, hn::Set(kF32, inputs[token].scales[span]), sums[token][half]);
       }
     }
+  }
+
+  template <int kTokens, class Block>
+  static HWY_INLINE void multiply(const Block& block, const Input* inputs, Floats (&sums)[kTokens][2],
+                                  Prefetcher& ahead) {
+    _Pragma("GCC unroll 1") for (int span = 0; span < kSpans; ++span) multiply_span(block, inputs, span, sums, ahead);
   }
 };
 
