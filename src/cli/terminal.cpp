@@ -16,15 +16,12 @@ constexpr int kHistoryLines = 1000;
 
 std::atomic<bool> interrupt_seen = false;
 
-// Reading a line is to be cut short, but writing a reply is not.
-void on_interrupt(void (*handler)(int), bool restart_calls) {
-  struct sigaction action{};
-  action.sa_handler = handler;
-  action.sa_flags = restart_calls ? SA_RESTART : 0;
-  sigaction(SIGINT, &action, nullptr);
-}
-
 void note_interrupt(int) { interrupt_seen = true; }
+
+unsigned char drop_line(EditLine*, int) {
+  interrupt_seen = true;
+  return CC_EOF;
+}
 
 const char* first_prompt(EditLine*) { return "> "; }
 const char* further_prompt(EditLine*) { return "  "; }
@@ -43,18 +40,22 @@ Terminal::Terminal() : history_(history_init(), history_end), editor_(new_editor
   ::history(history_.get(), &event, H_SETSIZE, kHistoryLines);
   el_set(editor_.get(), EL_HIST, ::history, history_.get());
   el_set(editor_.get(), EL_EDITOR, "emacs");
-  on_interrupt(note_interrupt, true);
+  // While a line is edited Ctrl-C is a key, since a signal that came just before libedit's read would not end it.
+  el_set(editor_.get(), EL_SETTY, "-d", "-intr", nullptr);
+  el_set(editor_.get(), EL_ADDFN, "drop-line", "Drop the message", drop_line);
+  el_set(editor_.get(), EL_BIND, "^C", "drop-line", nullptr);
+  std::signal(SIGINT, note_interrupt);
 }
 
-Terminal::~Terminal() { on_interrupt(SIG_DFL, true); }
+Terminal::~Terminal() { std::signal(SIGINT, SIG_DFL); }
 
 std::optional<std::string> Terminal::read_message() {
-  on_interrupt(note_interrupt, false);
   std::string message;
   for (bool goes_on = true; goes_on;) {
     interrupt_seen = false;
     el_resize(editor_.get());
     el_set(editor_.get(), EL_PROMPT, message.empty() ? first_prompt : further_prompt);
+    el_set(editor_.get(), EL_PREP_TERM, 1);  // before the prompt shows, so that no key after it is misread
     int size = 0;
     const char* line = el_gets(editor_.get(), &size);
     if (line == nullptr) {
@@ -71,7 +72,6 @@ std::optional<std::string> Terminal::read_message() {
     if (goes_on) text.back() = '\n';
     message += text;
   }
-  on_interrupt(note_interrupt, true);
   return message;
 }
 

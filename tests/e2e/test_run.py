@@ -198,7 +198,7 @@ def test_a_missing_model_or_prompt_is_named(wayra, run):
 
 def test_a_chat_on_a_terminal(bin_dir, model):
     keyboard, terminal = pty.openpty()
-    command = ["setsid", "--ctty", bin_dir / "wayra", "run", "-m", model, "--temp", "0", "--ignore-eos", "-r", "."]
+    command = ["setsid", "--ctty", bin_dir / "wayra", "run", "-m", model, "--temp", "0", "--ignore-eos"]
     chat = subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal, env={"TERM": "xterm"})
 
     def type_and_expect(keys, pattern):
@@ -213,10 +213,10 @@ def test_a_chat_on_a_terminal(bin_dir, model):
         type_and_expect("", "> ")
         type_and_expect("never sent", "never sent")
         type_and_expect("\x03", "> ")
-        assert "Paris" in type_and_expect("is the capital of France?\x01What \r", r"reply: .*> ")
-        assert " cached" in type_and_expect("And of Italy?\r", r"reply: .*> ")
-        type_and_expect("Count to 9999, with commas\r", r"commas\r\n.{8}")
-        type_and_expect("\x03", r"> ")
+        type_and_expect("is the capital of France?\x01What \r", "Paris")
+        assert " cached" not in type_and_expect("\x03", r"reply: .*> ")
+        type_and_expect("What is the capital of Italy?\r", "Rome")
+        assert " cached" in type_and_expect("\x03", r"reply: .*> ")
         os.write(keyboard, b"\x04")
         assert chat.wait(60) == 0
     finally:
