@@ -11,6 +11,7 @@
 #include "device/device.h"
 #include "formats/model_file.h"
 #include "graph/graph.h"
+#include "models/pooling.h"
 
 namespace wayra {
 
@@ -20,6 +21,15 @@ struct CacheShape {
   int heads = 0;
 };
 
+// A model that reads each input whole, in both directions. It embeds or scores text, and cannot generate any.
+struct EncoderInfo {
+  int64_t width = 0;
+  int64_t token_types = 0;
+  int64_t labels = 0;  // of its classifier; 0 without one
+  Pooling pooling = Pooling::none;
+  bool normalized = true;  // its embeddings are meant to have length 1
+};
+
 // What callers need to know of a model, validated.
 struct ModelInfo {
   std::string architecture;
@@ -27,6 +37,7 @@ struct ModelInfo {
   int64_t trained_context = 0;
   bool learned_positions = false;  // positions past `trained_context` do not exist
   std::vector<CacheShape> layers;
+  std::optional<EncoderInfo> encoder;  // if so, Embedder runs it in place of Engine
 };
 
 // The inputs of one step: any number of tokens from any number of sequences.
