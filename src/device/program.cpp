@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 namespace wayra {
 namespace {
 
@@ -27,6 +29,10 @@ void for_each_operand(AnyStep& any, const Visitor& visit) {
     }
     if (linear->residual) read(*linear->residual);
     for (auto& output : linear->outputs) visit(output, Access::write);
+  } else if (auto* normalize = std::get_if<step::Normalize>(&any)) {
+    read(normalize->input, normalize->norm.weight);
+    if (normalize->norm.bias) read(*normalize->norm.bias);
+    visit(normalize->output, Access::write);
   } else {
     auto& attention = std::get<step::SelfAttention>(any);
     auto& sequences = attention.sequences;
@@ -71,7 +77,8 @@ std::string label(const step::Linear& linear) {
     widths += fmt::format("{}{}", widths.empty() ? "" : "+", output.shape[0]);
   std::string text = fmt::format("linear {} {}->{}", types, linear.input.shape[0], widths);
   if (gated) return text + " gated";
-  if (linear.activation) return text + (*linear.activation == op::Unary::Kind::silu ? " silu" : " gelu");
+  constexpr std::array kActivations{" silu", " gelu", " gelu_erf", " tanh"};
+  if (linear.activation) return text + kActivations.at(static_cast<size_t>(*linear.activation));
   return linear.residual ? text + " residual" : text;
 }
 
@@ -79,8 +86,10 @@ std::string label(const step::SelfAttention& attention) {
   std::string text = fmt::format("attention {} {}/{}x{}", attention.key_cache.type, attention.q.shape[1],
                                  attention.k.shape[1], attention.q.shape[0]);
   if (attention.op.window != 0) text += fmt::format(" window {}", attention.op.window);
-  return text;
+  return attention.op.causal ? text : text + " both ways";
 }
+
+std::string label(const step::Normalize& normalize) { return fmt::format("scaled norm {}", normalize.input.shape[0]); }
 
 }  // namespace
 

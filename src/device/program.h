@@ -64,6 +64,12 @@ struct Linear {
   std::vector<Operand> outputs;
 };
 
+// A scaled norm that no other step could take in. The input and output are dense F32.
+struct Normalize {
+  ScaledNorm norm;
+  Operand input, output;
+};
+
 // Norms each head of q and k, turns both by RoPE, appends k and v to the caches, then attends.
 // Everything is dense, but the token stride of q, k and v, which may be slices of one wider tensor.
 struct SelfAttention {
@@ -83,7 +89,7 @@ struct SelfAttention {
 
 }  // namespace step
 
-using Step = std::variant<step::Plain, step::Linear, step::SelfAttention>;
+using Step = std::variant<step::Plain, step::Linear, step::SelfAttention, step::Normalize>;
 
 // Every operand that a step reads, and every one that it writes. A cache is among both.
 std::vector<const Operand*> step_inputs(const Step& step);

@@ -153,6 +153,8 @@ Tensor operator*(const Tensor& a, const Tensor& b) {
 
 Tensor silu(const Tensor& x) { return make(op::Unary{op::Unary::Kind::silu}, {x}, Type::F32, x.shape); }
 Tensor gelu(const Tensor& x) { return make(op::Unary{op::Unary::Kind::gelu}, {x}, Type::F32, x.shape); }
+Tensor gelu_erf(const Tensor& x) { return make(op::Unary{op::Unary::Kind::gelu_erf}, {x}, Type::F32, x.shape); }
+Tensor tanh(const Tensor& x) { return make(op::Unary{op::Unary::Kind::tanh}, {x}, Type::F32, x.shape); }
 Tensor rms_norm(const Tensor& x, float epsilon) { return make(op::Norm{false, epsilon}, {x}, Type::F32, x.shape); }
 Tensor norm(const Tensor& x, float epsilon) { return make(op::Norm{true, epsilon}, {x}, Type::F32, x.shape); }
 

@@ -71,6 +71,8 @@ Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
 Tensor silu(const Tensor& x);
 Tensor gelu(const Tensor& x);
+Tensor gelu_erf(const Tensor& x);
+Tensor tanh(const Tensor& x);
 Tensor rms_norm(const Tensor& x, float epsilon);
 Tensor norm(const Tensor& x, float epsilon);
 Tensor matmul(const Tensor& weight, const Tensor& x);

@@ -24,9 +24,9 @@ struct Binary {
   enum class Kind : uint8_t { add, mul } kind;
 };
 
-// x -> x's shape. GELU is the tanh form.
+// x -> x's shape. `gelu` is the tanh form; `gelu_erf` is the exact x (1 + erf(x / sqrt 2)) / 2.
 struct Unary {
-  enum class Kind : uint8_t { silu, gelu } kind;
+  enum class Kind : uint8_t { silu, gelu, gelu_erf, tanh } kind;
 };
 
 // x -> each row over sqrt(mean square + epsilon), after taking away the row's mean if `centered`.
@@ -55,10 +55,12 @@ struct CacheAppend {};
 
 // q [head size, heads, tokens], key cache, value cache, then the four tensors of `Sequences` -> q's shape.
 // A token attends to the positions of its sequence up to its own; only to the last `window` of them if that is not 0.
+// If not `causal`, it attends to all of them up to that of the sequence's last row, and `window` must be 0.
 // Query head h reads cache head h / (heads / cache heads). Slots past a sequence's end may hold anything, NaN too.
 struct Attention {
   float scale;
   int window;
+  bool causal = true;
 };
 
 // logits [vocabulary, rows], settings I32 [kSampleSettingsWords, rows] -> I32 [rows]. See graph/sampling.h.

@@ -94,6 +94,7 @@ class Rules {
     rule(is_indices(in_[4], sequences + 1) && is_indices(in_[5], sequences) && is_indices(in_[6], in_[6].shape[0]),
          "row starts, page starts and pages must be I32 vectors, with one more row start than page starts");
     rule(op.window >= 0, "the window must not be negative");
+    rule(op.causal || op.window == 0, "only causal attention can have a window");
     gives(Type::F32, q.shape);
   }
 

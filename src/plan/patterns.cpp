@@ -201,4 +201,21 @@ std::optional<Match> match_linear(const Dataflow& flow, const Node& product, Rea
   return Match{std::move(linear), std::move(members)};
 }
 
+std::optional<Match> match_normalize(const Dataflow& flow, const Node& norm) {
+  const auto* parameters = op_of<op::Norm>(&norm);
+  if (parameters == nullptr || flow.fused_at(&norm) != nullptr) return std::nullopt;
+  const Node* scale = flow.sole_reader(norm.output);
+  if (!applies_vector(flow, scale, Kind::mul)) return std::nullopt;
+
+  Members members{&norm, scale};
+  step::ScaledNorm scaled{*parameters, flow.operand(scale->inputs[1])};
+  if (const Node* shift = flow.sole_reader(scale->output); applies_vector(flow, shift, Kind::add)) {
+    scaled.bias = flow.operand(shift->inputs[1]);
+    members.push_back(shift);
+  }
+  const Tensor& output = members.back()->output;
+  if (!norm.inputs[0].is_dense() || !output.is_dense()) return std::nullopt;
+  return Match{step::Normalize{scaled, flow.operand(norm.inputs[0]), flow.operand(output)}, std::move(members)};
+}
+
 }  // namespace wayra

@@ -22,4 +22,7 @@ enum class Reach : uint8_t {
 
 std::optional<Match> match_linear(const Dataflow& flow, const Node& product, Reach reach);
 
+// A norm and its scale, and its shift if one follows.
+std::optional<Match> match_normalize(const Dataflow& flow, const Node& norm);
+
 }  // namespace wayra

@@ -40,6 +40,7 @@ std::vector<Step> make_steps(const Graph& graph, const Device& device) {
   for (const Node* node : flow.live()) {
     if (!take(match_linear(flow, *node, Reach::shared))) take(match_linear(flow, *node, Reach::alone));
   }
+  for (const Node* node : flow.live()) take(match_normalize(flow, *node));
 
   std::vector<Step> steps;
   steps.reserve(fused.size() +

@@ -99,6 +99,19 @@ TEST_P(Backends, AttentionWithWindow) {
   });
 }
 
+TEST_P(Backends, AttentionInBothDirections) {
+  for_each_setting([&](Phase phase, AttentionForm form) {
+    form.causal = false;
+    form.rope_pairs = 0;
+    if (phase == Phase::prefill) form.sequences.push_back({0, 300});
+    for (const auto& [head_size, cache_heads] : {std::pair{32, 4}, {64, 4}, {128, 1}, {26, 2}}) {
+      form.head_size = head_size;
+      form.cache_heads = cache_heads;
+      compare_fused(form.describe(), phase, on_random_heads(form));
+    }
+  });
+}
+
 TEST_P(Backends, AttentionOverManyPages) {
   for (const Type cache : kCacheTypes) {
     Batch crowd;
@@ -148,6 +161,8 @@ TEST_P(Backends, AttentionAsPlainOp) {
           const Tensor dense = c.random({head_size, 6, 2});
           const Tensor permuted = permute(c.random({2, head_size, 6}), {1, 2, 0, 3});
           c.check("dense", attention(dense, keys, values, batch, {0.2F, 0}), tolerance_for(type));
+          const Sequences<Tensor> one{c.integers({149, 150}), c.integers({0, 2}), c.integers({0}), batch.pages};
+          c.check("both ways", attention(dense, keys, values, one, {0.2F, 0, false}), tolerance_for(type));
           c.check("permuted", attention(permuted, keys, values, batch, {0.2F, 100}), tolerance_for(type));
         });
       }

@@ -68,7 +68,8 @@ Tensor rope_frequencies(Case& c, int pairs) {
 
 std::string LinearForm::describe() const {
   constexpr std::array kPrologues{"no norm", "rms norm", "centered norm"};
-  constexpr std::array kEpilogues{"", ", gelu", ", silu", ", gated silu", ", gated gelu", ", residual"};
+  constexpr std::array kEpilogues{"",       ", gelu",       ", erf gelu",   ", tanh",
+                                  ", silu", ", gated silu", ", gated gelu", ", residual"};
   std::string text = kPrologues[static_cast<size_t>(prologue)];
   for (const Matrix& matrix : matrices) text += fmt::format(", {} n={}", matrix.type, matrix.n);
   return text + (bias ? ", bias" : "") + kEpilogues[static_cast<size_t>(epilogue)];
@@ -92,6 +93,10 @@ std::vector<Tensor> LinearForm::apply(Case& c, const Tensor& x, const Tensor* re
       break;
     case Epilogue::gelu:
       return {gelu(y[0])};
+    case Epilogue::gelu_erf:
+      return {gelu_erf(y[0])};
+    case Epilogue::tanh:
+      return {tanh(y[0])};
     case Epilogue::silu:
       return {silu(y[0])};
     case Epilogue::gated_silu:
@@ -110,6 +115,7 @@ std::string AttentionForm::describe() const {
   if (rope_pairs > 0) text += fmt::format(" of {} pairs", rope_pairs);
   if (head_norms) text += ", head norms";
   if (window != 0) text += fmt::format(", window {}", window);
+  if (!causal) text += ", both ways";
   text += ", cached+added tokens";
   for (const Sequence& sequence : sequences) text += fmt::format(" {}+{}", sequence.cached, sequence.added);
   return text;
@@ -139,7 +145,7 @@ Tensor AttentionForm::apply(Case& c, const Tensor& q, const Tensor& k, const Ten
   const Tensor queries = prepare(q);
   c.check("key cache", cache_append(keys, prepare(k), slots), cache_tolerance);
   c.check("value cache", cache_append(values, split(v), slots), cache_tolerance);
-  return attention(queries, keys, values, batch, {1 / std::sqrt(static_cast<float>(head_size)), window});
+  return attention(queries, keys, values, batch, {1 / std::sqrt(static_cast<float>(head_size)), window, causal});
 }
 
 }  // namespace wayra::harness

@@ -9,7 +9,7 @@
 namespace wayra::harness {
 
 enum class Prologue : uint8_t { none, rms, centered };  // the last with a bias
-enum class Epilogue : uint8_t { none, gelu, silu, gated_silu, gated_gelu, residual };
+enum class Epilogue : uint8_t { none, gelu, gelu_erf, tanh, silu, gated_silu, gated_gelu, residual };
 
 struct LinearForm {
   struct Matrix {
@@ -42,6 +42,7 @@ struct AttentionForm {
   op::Rope::Pairing pairing = op::Rope::Pairing::adjacent;
   bool head_norms = false;
   int window = 0;
+  bool causal = true;
   float cached_values_mean = 0, cached_values_spread = 1;
 
   std::string describe() const;

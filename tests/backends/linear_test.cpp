@@ -38,6 +38,8 @@ std::vector<LinearForm> forms_of(Type type) {
       {{{type, 75}}, Prologue::rms},
       {{{type, 75}}, Prologue::centered, Epilogue::gelu, true},
       {{{type, 64}}, Prologue::none, Epilogue::silu},
+      {{{type, 40}}, Prologue::none, Epilogue::gelu_erf, true},
+      {{{type, 40}}, Prologue::none, Epilogue::tanh, true},
       {{{type, 75}}, Prologue::none, Epilogue::residual},
       {{{type, 144}}, Prologue::rms, Epilogue::residual, true},
       {{{type, 75}, {type, 75}}, Prologue::rms, Epilogue::gated_silu},

@@ -95,6 +95,8 @@ TEST_P(Backends, Unary) {
       const Tensor x = random_view(c, view, shape, shape[0] == 1 ? 0.3F : 3);
       c.check("silu", silu(x), kF32Tolerance);
       c.check("gelu", gelu(x), kF32Tolerance);
+      c.check("gelu_erf", gelu_erf(x), kF32Tolerance);
+      c.check("tanh", tanh(x), kF32Tolerance);
     });
   });
   for (const float extreme : {100.0F, 1e6F, 1e20F}) {
@@ -102,6 +104,19 @@ TEST_P(Backends, Unary) {
       const Tensor x = c.floats(4, {extreme, -extreme, 0, NAN});
       c.check("silu", silu(x), kF32Tolerance);
       c.check("gelu", gelu(x), kF32Tolerance);
+      c.check("gelu_erf", gelu_erf(x), kF32Tolerance);
+      c.check("tanh", tanh(x), kF32Tolerance);
+    });
+  }
+}
+
+TEST_P(Backends, ScaledNormAlone) {
+  for (const Shape& shape : {Shape{1, 1}, {75, 3}, {384, 70}, {128, 4, 5}, {5000, 2}}) {
+    compare_fused(fmt::format("scaled norms of {}", shape), Phase::prefill, [&](Case& c) {
+      const Tensor x = c.random(shape, 2, 1);
+      c.check("rms", rms_norm(x, 1e-5F) * c.random(shape[0], 0.2F, 1), kF32Tolerance);
+      const Tensor scaled = norm(x, 1e-12F) * c.random(shape[0], 0.2F, 1);
+      c.check("centered", scaled + c.random(shape[0]), kF32Tolerance);
     });
   }
 }

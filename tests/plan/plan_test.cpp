@@ -52,13 +52,13 @@ TEST_F(Planning, HidesNoValueThatOthersRead) {
   keep(y);
   keep(silu(product));
   keep(gelu(product));
-  EXPECT_EQ(labels(), (Labels{"RMS_NORM F32 32", "MUL F32 32", "linear F16 32->32", "SILU F32 32", "GELU F32 32"}));
+  EXPECT_EQ(labels(), (Labels{"scaled norm 32", "linear F16 32->32", "SILU F32 32", "GELU F32 32"}));
 }
 
 TEST_F(Planning, TakesThreeProductsAtMost) {
   const Tensor y = normed();
   for (int n = 1; n <= 4; ++n) keep(project(y, n));
-  EXPECT_EQ(labels(), (Labels{"RMS_NORM F32 32", "MUL F32 32", "linear F16+F16+F16 32->1+2+3", "linear F16 32->4"}));
+  EXPECT_EQ(labels(), (Labels{"scaled norm 32", "linear F16+F16+F16 32->1+2+3", "linear F16 32->4"}));
 }
 
 TEST_F(Planning, MovesNoProductPastItsReader) {
@@ -71,7 +71,7 @@ TEST_F(Planning, MovesNoReadPastAWriteToTheSameMemory) {
   const Tensor y = normed();
   graph.output(silu(input({32, 3})), *graph.values()[x.value].buffer);
   keep(project(y));
-  EXPECT_EQ(labels(), (Labels{"RMS_NORM F32 32", "MUL F32 32", "SILU F32 32", "linear F16 32->32"}));
+  EXPECT_EQ(labels(), (Labels{"scaled norm 32", "SILU F32 32", "linear F16 32->32"}));
 }
 
 TEST_F(Planning, LetsNoStepWriteOverItsInput) {
@@ -106,8 +106,8 @@ TEST_F(Planning, MovesNoAppendPastAReaderOfTheCache) {
 TEST_F(Planning, FallsBackAsFarAsTheDeviceNeeds) {
   keep(x + project(normed()));
   EXPECT_EQ(labels(), (Labels{"linear F16 32->32 residual"}));
-  device.accepts = [](const Step& step) { return step.index() == 0 || !std::get<step::Linear>(step).norm; };
-  EXPECT_EQ(labels(), (Labels{"RMS_NORM F32 32", "MUL F32 32", "linear F16 32->32 residual"}));
+  device.accepts = [](const Step& step) { return step.index() != 1 || !std::get<step::Linear>(step).norm; };
+  EXPECT_EQ(labels(), (Labels{"scaled norm 32", "linear F16 32->32 residual"}));
   device.accepts = [](const Step& step) { return step.index() == 0; };
   EXPECT_EQ(labels(), (Labels{"RMS_NORM F32 32", "MUL F32 32", "MUL_MAT F16 32->32", "ADD F32 32"}));
   device.accepts = [](const Step& /*step*/) { return false; };

@@ -24,7 +24,7 @@ class AttentionJob final : public Job {
  public:
   AttentionJob(const step::SelfAttention& step, Phase phase, Workers& workers)
       : step_(step),
-        phase_(phase),
+        phase_(step.op.causal ? phase : Phase::prefill),
         workers_(workers),
         size_(step.q.shape[0]),
         padded_(padded_head(size_)),
@@ -199,7 +199,8 @@ class AttentionJob final : public Job {
         const Row& row = rows_[first];
         count = row.pages ? std::min(end, row.sequence_end) - first : 1;
         if (!row.pages) continue;
-        attend_prompt(cache_head(row, head), {query(first, head * group_), group_, count, row.position, window_},
+        const int64_t reach = step_.op.causal ? 0 : rows_[row.sequence_end - 1].position;
+        attend_prompt(cache_head(row, head), {query(first, head * group_), group_, count, row.position, window_, reach},
                       output(first, head * group_), cache_heads_ * group_ * size_, workers_.own(thread));
       }
     });

@@ -26,6 +26,8 @@ class CpuExecutable final : public Executable {
         jobs_.push_back(make_linear(*linear, workers));
       } else if (const auto* attention = std::get_if<step::SelfAttention>(&step)) {
         jobs_.push_back(make_attention(*attention, program.phase, workers));
+      } else if (const auto* normalize = std::get_if<step::Normalize>(&step)) {
+        jobs_.push_back(make_normalize(*normalize, workers));
       } else {
         jobs_.push_back(make_plain(std::get<step::Plain>(step), workers));
       }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -27,7 +28,11 @@ struct Queries {
   const float* values;  // [token][head][padded head], already scaled
   int64_t heads, tokens;
   int64_t first_position;
-  int64_t window;  // never 0
+  int64_t window;           // never 0
+  int64_t least_reach = 0;  // even earlier queries see this position; only for `attend_prompt`
+
+  // The last position that a token sees.
+  int64_t reach(int64_t token) const { return std::max(first_position + token, least_reach); }
 };
 
 // For prompts: a lane holds a query. Writes out[token * token_stride + head * head size].

@@ -57,7 +57,7 @@ struct Tile {
   void start(const Queries& all, int64_t first_query) {
     for (int lane = 0; lane < kTileQueries; ++lane) {
       const int64_t query = std::min(first_query + lane, all.tokens * all.heads - 1);
-      const auto own_position = static_cast<int32_t>(all.first_position + query / all.heads);
+      const auto own_position = static_cast<int32_t>(all.reach(query / all.heads));
       std::memcpy(&position[lane], &own_position, sizeof own_position);
       highest[lane] = kNoScore;
       total[lane] = 0;
@@ -128,7 +128,7 @@ void attend_prompt(const CacheHead& cache, const Queries& queries, float* out, i
   };
   for (int64_t query = 0; query < count; query += kTileQueries) tile_of(query).start(queries, query);
 
-  const int64_t end = queries.first_position + queries.tokens;
+  const int64_t end = queries.reach(queries.tokens - 1) + 1;
   for (int64_t first = std::max<int64_t>(0, queries.first_position - queries.window + 1); first < end;) {
     const PagePart page(cache, first, end);
     first = page.end();
@@ -138,7 +138,7 @@ void attend_prompt(const CacheHead& cache, const Queries& queries, float* out, i
     Prefetcher keys_ahead(next.keys, next.bytes(), 2 * kPageTokens / kRowsAtOnce);
     Prefetcher values_ahead(next.values, next.bytes(), 2 * padded / kRowsAtOnce);
     for (int64_t query = 0; query < count; query += kTileQueries) {
-      const int64_t last_position = queries.first_position + (query + kTileQueries - 1) / queries.heads;
+      const int64_t last_position = queries.reach((query + kTileQueries - 1) / queries.heads);
       const int64_t visible = std::min(page.count, last_position + 1 - page.first);
       if (visible <= 0) continue;
       Tile tile = tile_of(query);

@@ -47,15 +47,22 @@ void get_rows(const step::Plain& step, Workers& workers) {
   });
 }
 
-// Rounds as the fused steps do. A prompt chunk that needs no logits norms its last layer's keys here, and must fill the
-// cache with the same bits.
-void norm(const step::Plain& step, Workers& workers) {
-  const step::ScaledNorm unscaled{.op = std::get<op::Norm>(step.op)};
-  const int64_t length = step.output.shape[0];
-  workers.for_each(step.output.shape.rows(), kRowsInTask, [&](int64_t row, int /*thread*/) {
-    normalize(unscaled, step.inputs[0].data<float>() + row * length, length, step.output.data<float>() + row * length);
-  });
-}
+class NormalizeJob final : public Job {
+ public:
+  NormalizeJob(const step::Normalize& step, Workers& workers) : step_(step), workers_(workers) {}
+
+  void run() override {
+    const int64_t length = step_.output.shape[0];
+    workers_.for_each(step_.output.shape.rows(), kRowsInTask, [&](int64_t row, int /*thread*/) {
+      normalize(step_.norm, step_.input.data<float>() + row * length, length,
+                step_.output.data<float>() + row * length);
+    });
+  }
+
+ private:
+  step::Normalize step_;
+  Workers& workers_;
+};
 
 void sample(const step::Plain& step, Workers& workers) {
   const Operand& logits = step.inputs[0];
@@ -76,7 +83,6 @@ PlainJob::Routine choose_routine(const step::Plain& step) {
        (first.type == Type::F32 && has_dense_rows(first) && has_dense_rows(step.output)))) {
     return get_rows;
   }
-  if (std::holds_alternative<op::Norm>(step.op) && first.is_dense() && step.output.is_dense()) return norm;
   if (std::holds_alternative<op::Sample>(step.op) && has_dense_rows(first) && has_dense_rows(step.inputs[1])) {
     return sample;
   }
@@ -94,7 +100,15 @@ std::unique_ptr<Job> make_plain(const step::Plain& step, Workers& workers) {
   if (std::holds_alternative<op::MatMul>(step.op) && step.inputs[0].buffer->is_weight()) {
     return make_linear({.input = step.inputs[1], .projections = {{step.inputs[0]}}, .outputs = {step.output}}, workers);
   }
+  // Rounds as the fused steps do, so that a cache holds the same bits however its step was planned.
+  if (const auto* norm = std::get_if<op::Norm>(&step.op); norm && step.inputs[0].is_dense() && step.output.is_dense()) {
+    return make_normalize({{*norm}, step.inputs[0], step.output}, workers);
+  }
   return std::make_unique<PlainJob>(step, workers, choose_routine(step));
+}
+
+std::unique_ptr<Job> make_normalize(const step::Normalize& step, Workers& workers) {
+  return std::make_unique<NormalizeJob>(step, workers);
 }
 
 }  // namespace wayra::cpu

@@ -50,8 +50,22 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return hn::Div(hn::IfNegativeThenElse(x, small, one), hn::Add(one, small));
 }
 
+// The normal distribution's, within 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
+HWY_INLINE Floats normal_cdf(Floats x) {
+  const Floats one = hn::Set(kF32, 1);
+  const Floats t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(kF32, 0.2316419F), one));
+  Floats series = hn::Zero(kF32);
+  WAYRA_UNROLL for (const float term : {1.330274429F, -1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+    series = hn::MulAdd(series, t, hn::Set(kF32, term * 0.3989422804F));
+  }
+  const Floats tail = hn::Mul(hn::Mul(series, t), exp_of_negative(hn::Mul(hn::Mul(x, x), hn::Set(kF32, -0.5F))));
+  return hn::IfNegativeThenElse(x, tail, hn::Sub(one, tail));
+}
+
 // 0.5 (1 + tanh(u)) is sigmoid(2u).
 HWY_INLINE Floats activate(op::Unary::Kind kind, Floats x) {
+  if (kind == op::Unary::Kind::gelu_erf) return hn::Mul(x, normal_cdf(x));
+  if (kind == op::Unary::Kind::tanh) return hn::MulSub(sigmoid(hn::Add(x, x)), hn::Set(kF32, 2), hn::Set(kF32, 1));
   constexpr float kLinear = 2 * 0.7978845608F;
   Floats argument = x;
   if (kind == op::Unary::Kind::gelu) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <span>
 
@@ -120,13 +121,17 @@ void run(op::Binary op, const Inputs& in, const Operand& out) {
   });
 }
 
-void run(op::Unary op, const Inputs& in, const Operand& out) {
+float activate(op::Unary::Kind kind, float x) {
   constexpr float kSqrtTwoOverPi = 0.7978845608F;
+  if (kind == op::Unary::Kind::silu) return x / (1 + std::exp(-x));
+  if (kind == op::Unary::Kind::gelu) return 0.5F * x * (1 + std::tanh(kSqrtTwoOverPi * (x + 0.044715F * x * x * x)));
+  if (kind == op::Unary::Kind::gelu_erf) return 0.5F * x * std::erfc(-x / std::numbers::sqrt2_v<float>);
+  return std::tanh(x);
+}
+
+void run(op::Unary op, const Inputs& in, const Operand& out) {
   map_rows(in[0], out, [&](Row& row, RowIndex /*index*/) {
-    for (float& x : row) {
-      x = op.kind == op::Unary::Kind::silu ? x / (1 + std::exp(-x))
-                                           : 0.5F * x * (1 + std::tanh(kSqrtTwoOverPi * (x + 0.044715F * x * x * x)));
-    }
+    for (float& x : row) x = activate(op.kind, x);
   });
 }
 
@@ -227,8 +232,9 @@ void run(op::Attention op, const Inputs& in, const Operand& out) {
       const auto keys = read_cache(in[1], sequences, sequence, cache_head, oldest(begin), position(end - 1));
       const auto values = read_cache(in[2], sequences, sequence, cache_head, oldest(begin), position(end - 1));
       for (int64_t row = begin; row < end; ++row) {
+        const int64_t newest = position(op.causal ? row : end - 1);
         const auto visible = [&](const std::vector<Row>& rows) {
-          return std::span(rows).subspan(oldest(row) - oldest(begin), position(row) - oldest(row) + 1);
+          return std::span(rows).subspan(oldest(row) - oldest(begin), newest - oldest(row) + 1);
         };
         for (int64_t head = cache_head * group; head < (cache_head + 1) * group; ++head) {
           write_row(out, {head, row}, attend(read_row(q, {head, row}), visible(keys), visible(values), op.scale));
