@@ -21,6 +21,9 @@ class PagePool {
   // Takes or returns pages at the end of `list`. Throws, changing nothing, if too few are available.
   void resize(PageList& list, size_t pages);
 
+  // For a page that has left its list in another way.
+  void give_back(int32_t page) { returned_.push_back(page); }
+
  private:
   size_t size_;
   size_t touched_ = 0;  // pages from this number on were never handed out

@@ -7,7 +7,7 @@
 #include "base/thread_pool.h"
 #include "cli/progress_line.h"
 #include "device/registry.h"
-#include "engine/engine.h"
+#include "engine/memory_plan.h"
 
 namespace wayra::cli {
 namespace {
@@ -53,19 +53,18 @@ std::unique_ptr<Model> load_with_progress(const ModelFile& file, Device& device)
   return load_model(file, device, [&](double share) { progress.show(job, share); });
 }
 
-int choose_context(int wanted, const ModelInfo& model, const Device& device, const CacheTypes& types) {
-  if (wanted > model.trained_context && !model.learned_positions) {
-    fmt::print(stderr, "warning: the model was trained on a context of {} tokens, less than {}\n",
-               model.trained_context, wanted);
+EngineOptions fit_to_device(const Model& model, Device& device, const EngineOptions& wanted) {
+  const int64_t trained = model.info().trained_context;
+  if (wanted.context > trained && !model.info().learned_positions) {
+    fmt::print(stderr, "warning: the model was trained on a context of {} tokens, less than {}\n", trained,
+               wanted.context);
   }
-  if (wanted > 0) return wanted;
-  const DeviceInfo info = device.info();
-  const int context = fitting_context(model, info, types);
-  if (context < model.trained_context) {
-    fmt::print(stderr, "note: the context is {} tokens, not the model's {}, to fit the free memory of {}; -c sets it\n",
-               context, model.trained_context, info.name);
+  const EngineOptions options = plan_memory(model, device, wanted);
+  if (wanted.context == 0 && options.context < trained) {
+    fmt::print(stderr, "note: the context is {} tokens, not the model's {}, to fit the memory of {}; -c sets it\n",
+               options.context, trained, device.info().name);
   }
-  return context;
+  return options;
 }
 
 }  // namespace wayra::cli

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "device/device.h"
-#include "engine/runner.h"
+#include "engine/engine_options.h"
 
 namespace wayra::cli {
 
@@ -27,7 +27,7 @@ struct EngineFlags {
 // Shows its progress on stderr.
 std::unique_ptr<Model> load_with_progress(const ModelFile& file, Device& device);
 
-// The context that `-c wanted` gives, where 0 is the model's own. Says on stderr if it is not what one would expect.
-int choose_context(int wanted, const ModelInfo& model, const Device& device, const CacheTypes& types);
+// As plan_memory. Says on stderr if the context is not what one would expect.
+EngineOptions fit_to_device(const Model& model, Device& device, const EngineOptions& wanted);
 
 }  // namespace wayra::cli

@@ -69,6 +69,8 @@ void add_missing(CLI::App& command, const Missing& missing) {
 
 }  // namespace
 
+void add_ignored_options(CLI::App& command, std::string_view names) { add_each(command, names); }
+
 void add_llama_flags(CLI::App& command) {
   // llama-bench gives its switches a value, as the other programs do for a few.
   for (CLI::Option* option : add_each(command, kTuningSwitches)) option->expected(0, 1);

@@ -65,7 +65,7 @@ void perplexity(const PerplexityFlags& flags) {
 
   const std::unique_ptr<Device> device = flags.engine.open_device();
   const std::unique_ptr<Model> model = load_with_progress(file, *device);
-  text.context = choose_context(text.context, model->info(), *device, options.cache_types);
+  text.context = fit_to_device(*model, *device, {.context = text.context, .cache_types = options.cache_types}).context;
   Scorer scorer(*model, *device, text, options);
   fmt::print(stderr, "scoring {} chunks of {} tokens on {}\n", chunks, text.context, device->info().name);
   PerplexityReport report(flags.compare);

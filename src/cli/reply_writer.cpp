@@ -31,6 +31,7 @@ std::string Reply::speed_line() const {
   // The first token comes with the prompt.
   const double seconds = (to_last_token - to_first_token).count();
   if (reply_tokens > 1) line += fmt::format(", {:.1f} tok/s", static_cast<double>(reply_tokens - 1) / seconds);
+  if (drafted_tokens > 0) line += fmt::format("; drafts: {} of {} tokens right", foreseen_tokens, drafted_tokens);
   return line;
 }
 
@@ -54,9 +55,12 @@ Reply ReplyWriter::write(std::vector<TokenId> prompt) {
   StopMatcher stops(options_.stops);
   while (engine_.busy() && !stops.stopped() && !Terminal::interrupted()) {
     for (const Event& event : engine_.step()) {
+      if (stops.stopped()) break;
       require(event.finish != Finish::failed, "{}", event.error);
       reply.context_full = event.finish == Finish::context_full;
       if (!event.token) continue;
+      reply.drafted_tokens += event.drafted;
+      reply.foreseen_tokens += event.foreseen ? 1 : 0;
       reply.to_last_token = std::chrono::steady_clock::now() - start;
       if (++reply.reply_tokens == 1) reply.to_first_token = reply.to_last_token;
       const bool hidden = event.finish == Finish::end_token || tokenizer_.is_control(*event.token);

@@ -22,6 +22,7 @@ struct Reply {
   std::string text;
   bool context_full = false;
   int64_t cached_tokens = 0, prompt_tokens = 0, reply_tokens = 0;  // the second counts only those computed
+  int64_t drafted_tokens = 0, foreseen_tokens = 0;
   std::chrono::duration<double> to_first_token{}, to_last_token{};
 
   std::string speed_line() const;

@@ -10,6 +10,7 @@
 #include "cli/prompt_input.h"
 #include "cli/reply_writer.h"
 #include "cli/sampling_flags.h"
+#include "cli/speculation_flags.h"
 #include "cli/terminal.h"
 
 namespace wayra::cli {
@@ -20,6 +21,7 @@ struct RunFlags {
   ModelFlags model;
   EngineFlags engine;
   SamplingFlags sampling;
+  SpeculationFlags speculation;
   ReplyOptions reply;
   std::string prompt, prompt_file, system_prompt, system_prompt_file, template_file, template_variables;
   std::string reasoning = "auto";
@@ -105,9 +107,13 @@ void run(const RunFlags& flags) {
   Conversation conversation(tokenizer, conversation_options(flags, file.metadata));
 
   const std::unique_ptr<Device> device = flags.engine.open_device();
+  const Speculation speculation = flags.speculation.load(tokenizer, *device);
   const std::unique_ptr<Model> model = load_with_progress(file, *device);
-  const int context = choose_context(flags.context, model->info(), *device, cache_types);
-  Engine engine(*model, *device, {.context = context, .cache_types = cache_types});
+  const EngineOptions wanted{.context = flags.context,
+                             .cache_types = cache_types,
+                             .deterministic = flags.engine.device_options.deterministic,
+                             .speculation = speculation.options};
+  Engine engine(*model, *device, fit_to_device(*model, *device, wanted));
   ReplyWriter writer(engine, tokenizer, std::move(options));
   if (message && (!flags.interactive || isatty(STDIN_FILENO) == 0)) {
     answer(*message, conversation, writer);
@@ -160,6 +166,7 @@ void add_run(CLI::App& app) {
   add_reply_flags(command, *flags);
   flags->engine.add_to(command);
   flags->sampling.add_to(command);
+  flags->speculation.add_to(command);
   add_llama_flags(command);
   command.callback([flags] { run(*flags); });
 }

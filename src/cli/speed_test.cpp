@@ -13,7 +13,7 @@ constexpr int kWarmUpSteps = 8;
 // Decoding needs a token to go on from.
 int cached_tokens(const Workload& workload) { return std::max(workload.depth, workload.prompt == 0 ? 1 : 0); }
 
-RunnerOptions runner_options(const Workload& workload, const CacheTypes& types) {
+EngineOptions engine_options(const Workload& workload, const CacheTypes& types) {
   const int64_t context = int64_t{cached_tokens(workload)} + workload.prompt + workload.generate;
   require((context + kPageTokens) * workload.streams <= kMaxCacheTokens,
           "{} streams of {} tokens are past the limit of {} tokens in the cache", workload.streams, context,
@@ -33,7 +33,7 @@ Request greedy(std::vector<int32_t> prompt, int max_tokens) {
 SpeedTest::SpeedTest(const Model& model, Device& device, const CacheTypes& types, const Workload& workload)
     : workload_(workload),
       vocabulary_(static_cast<int32_t>(model.info().vocabulary)),
-      engine_(model, device, runner_options(workload, types)),
+      engine_(model, device, engine_options(workload, types)),
       streams_(static_cast<size_t>(workload.streams)) {}
 
 void SpeedTest::prepare(bool warm_up) {

@@ -104,7 +104,7 @@ std::string step_label(const Step& step);
 // A token's arithmetic may depend on its phase, but on nothing else in its batch.
 enum class Phase : uint8_t {
   prefill,  // prompt tokens
-  decode,   // generated tokens, one for each sequence
+  decode,   // generated tokens: one for each sequence, or several adjacent ones, with the bits they have one at a time
 };
 
 struct Program {

@@ -1,71 +1,115 @@
 #include "engine/engine.h"
 
-#include <algorithm>
+#include <utility>
 
-#include "base/error.h"
+#include "engine/memory_plan.h"
 
 namespace wayra {
 
-int fitting_context(const ModelInfo& model, const DeviceInfo& device, const CacheTypes& types) {
-  // For activations, executables and whatever else uses the device.
-  const size_t margin = std::min(size_t{1} << 30, device.free_bytes / 2);
-  const size_t pages = std::max<size_t>((device.free_bytes - margin) / page_bytes(model, types), 1);
-  return static_cast<int>(std::min({static_cast<int64_t>(pages) * kPageTokens, model.trained_context,  //
-                                    int64_t{kMaxCacheTokens}}));
-}
-
-Engine::Engine(const Model& model, Device& device, const RunnerOptions& options)
+Engine::Engine(const Model& model, Device& device, const EngineOptions& options)
     : vocabulary_(model.info().vocabulary),
       asynchronous_(device.info().asynchronous),
-      runner_(model, device, options),
+      runner_(model, device, runner_options(options)),
       scheduler_({.context = options.context,
                   .pages = runner_.options().pages,
                   .max_sequences = options.max_sequences,
-                  .max_tokens = runner_.max_tokens()}) {}
+                  .max_tokens = runner_.max_tokens(),
+                  .share_prefixes = options.share_prefixes,
+                  .deterministic = options.deterministic}),
+      picker_(vocabulary_),
+      guides_(static_cast<size_t>(options.max_sequences)) {
+  if (options.speculation.enabled()) speculator_.emplace(options.speculation, runner_, vocabulary_, device);
+}
 
 int Engine::submit(SequenceId id, Request request) {
-  for (const int32_t token : request.prompt) {
-    require(token >= 0 && token < vocabulary_, "the prompt holds token {}, but the model's vocabulary has {} tokens",
-            token, vocabulary_);
-  }
-  request.sampling.validate(vocabulary_);
+  request.validate(vocabulary_, runner_.options().context);
   return scheduler_.submit(id, std::move(request));
 }
 
 std::span<const Event> Engine::step() {
   events_.clear();
-  if (!in_flight_) in_flight_ = launch();
+  if (!in_flight_) {
+    step_start_ = std::chrono::steady_clock::now();
+    in_flight_ = launch();
+  }
   if (!in_flight_) return events_;
   // The device goes straight on to the next step, reading the ids that it has just sampled, while the host reads them.
-  std::optional<Launched> next = asynchronous_ && !in_flight_->samples_on_host ? launch() : std::nullopt;
+  const bool ahead =
+      asynchronous_ && !in_flight_->needs_host && !(speculator_ && speculator_->wants_tokens(scheduler_));
+  std::optional<Launched> next = ahead ? launch() : std::nullopt;
   collect(*in_flight_);
-  in_flight_ = std::move(next);
+  // Failing that, it at least works while the caller handles the events.
+  in_flight_ = asynchronous_ && !next ? launch() : std::move(next);
   return events_;
 }
 
 std::optional<Engine::Launched> Engine::launch() {
   if (!scheduler_.schedule(next_)) return std::nullopt;
-  for (const Scheduler::Ticket& ticket : next_.starting) load_bias(*scheduler_.holder(ticket));
-  const auto on_host = [](const SequenceInput& input) { return input.outputs > 0 && !input.sampling; };
-  return Launched{next_.tickets, runner_.run(next_.input), std::ranges::any_of(next_.input.sequences, on_host)};
+  if (speculator_) speculator_->extend(scheduler_, next_);
+  Launched launched{.phase = next_.input.phase};
+  launched.awaited.reserve(next_.tickets.size());
+  int outputs = 0;
+  for (size_t index = 0; index < next_.tickets.size(); ++index) {
+    SequenceInput& input = next_.input.sequences[index];
+    if (input.outputs == 0) continue;
+    const Scheduler::Ticket& ticket = next_.tickets[index];
+    const Scheduler::Sequence& sequence = scheduler_.sequence(ticket.sequence);
+    if (ticket.first_output) start_output(sequence);
+    input.wants_logits = sequence.request.top_logprobs || guides_[sequence.seat].refused_last;
+    const std::span<const int32_t> draft = input.tokens.last(input.outputs - 1);
+    launched.awaited.push_back({ticket, outputs, input.sampling.has_value(), {draft.begin(), draft.end()}});
+    launched.drafted += input.outputs - 1;
+    launched.needs_host |= !input.sampling || sequence.request.constraint || !draft.empty();
+    outputs += input.outputs;
+  }
+  launched.result = runner_.run(next_.input);
+  ++counts_.steps;
+  counts_.sequences += std::ssize(next_.tickets);
+  return launched;
 }
 
-void Engine::load_bias(const Scheduler::Sequence& sequence) {
-  if (sequence.sampling.logit_bias.empty()) return;
+void Engine::start_output(const Scheduler::Sequence& sequence) {
+  guides_[sequence.seat] = {};
+  const std::vector<LogitBias>& biases = sequence.request.sampling.logit_bias;
+  if (biases.empty()) return;
   std::vector<float> bias(static_cast<size_t>(vocabulary_));
-  add_logit_bias(bias, sequence.sampling.logit_bias);
+  add_logit_bias(bias, biases);
   runner_.set_bias(sequence.seat, bias);
 }
 
 void Engine::collect(Launched& launched) {
+  for (const Awaited& awaited : launched.awaited) {
+    const Scheduler::Sequence* sequence = scheduler_.holder(awaited.ticket);
+    if (asynchronous_ && sequence != nullptr) picker_.prepare(sequence->request, guides_[sequence->seat]);
+  }
   launched.result.wait();
-  for (int output = 0; output < std::ssize(launched.tickets); ++output) {
-    const Scheduler::Sequence* sequence = scheduler_.holder(launched.tickets[output]);
-    if (sequence == nullptr) continue;
-    const int32_t token = device_settings(sequence->sampling, 0)
-                              ? launched.result.token(output)
-                              : sampler_.sample(launched.result.logits(output), sequence->sampling, sequence->tokens);
-    events_.push_back(scheduler_.accept(sequence->id, token));
+  for (const Awaited& awaited : launched.awaited) {
+    if (const Scheduler::Sequence* sequence = scheduler_.holder(awaited.ticket)) collect(launched, awaited, *sequence);
+  }
+  const auto now = std::chrono::steady_clock::now();
+  const std::chrono::duration<double> elapsed = now - std::exchange(step_start_, now);
+  if (speculator_ && launched.phase == Phase::decode) {
+    speculator_->record_time(static_cast<int>(launched.awaited.size()), launched.drafted, elapsed.count());
+  }
+}
+
+// Each position is sampled just as it would be alone, and the next counts only if the draft foresaw that token.
+void Engine::collect(Launched& launched, const Awaited& awaited, const Scheduler::Sequence& sequence) {
+  const auto drafted = static_cast<int>(awaited.draft.size());
+  for (int index = 0;; ++index) {
+    const int row = awaited.first_output + index;
+    TokenPicker::Output output{.logits = [&] { return runner_.logits(launched.result, row); }};
+    if (awaited.sampled) output.sampled = launched.result.token(row);
+    Event& event =
+        events_.emplace_back(picker_.pick(sequence.request, sequence.tokens, output, guides_[sequence.seat]));
+    event.sequence = sequence.id;
+    event.drafted = index == 0 ? drafted : 0;
+    event.foreseen = index < drafted && event.token == awaited.draft[index];
+    scheduler_.accept(event);
+    if (event.finish) return;
+    if (event.foreseen) continue;
+    if (speculator_ && drafted > 0) speculator_->record_verdict(sequence, drafted, index);
+    return;
   }
 }
 

@@ -1,28 +1,33 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "engine/engine_options.h"
 #include "engine/request.h"
 #include "engine/runner.h"
-#include "engine/sampler.h"
 #include "engine/scheduler.h"
+#include "engine/speculator.h"
+#include "engine/token_picker.h"
 
 namespace wayra {
-
-// The model's own context, or as much of it as fits in the device's free memory.
-int fitting_context(const ModelInfo& model, const DeviceInfo& device, const CacheTypes& types);
 
 // Generates tokens for any number of requests at once. One thread uses it, calling `step` while it is `busy`.
 class Engine {
  public:
-  Engine(const Model& model, Device& device, const RunnerOptions& options);
+  struct Counts {
+    int64_t steps = 0;
+    int64_t sequences = 0;  // summed over the steps
+  };
+
+  Engine(const Model& model, Device& device, const EngineOptions& options);
 
   SequenceId open() { return scheduler_.open(); }
   void close(SequenceId id) { scheduler_.close(id); }  // cancels its request and frees its pages
 
-  // Queues a request, and returns how many of its prompt's tokens the sequence has in its cache already.
+  // Queues a request, and returns how many of its prompt's tokens the sequence has in its own cache already.
   // Throws an Error, changing nothing, if the request cannot be served.
   int submit(SequenceId id, Request request);
 
@@ -31,30 +36,47 @@ class Engine {
 
   bool busy() const { return scheduler_.busy(); }
 
-  // Waits for one step. Its events are valid until the next call.
+  // Waits for one step. Its events are valid until the next call. With speculation a sequence may have several.
   std::span<const Event> step();
 
   Runner& runner() { return runner_; }
+  const Scheduler& scheduler() const { return scheduler_; }
+  const Counts& counts() const { return counts_; }
 
  private:
+  // The outputs of one sequence in a step.
+  struct Awaited {
+    Scheduler::Ticket ticket;
+    int first_output = 0;
+    bool sampled = false;  // on the device
+    std::vector<int32_t> draft;
+  };
+
   struct Launched {
-    std::vector<Scheduler::Ticket> tickets;
+    Phase phase = Phase::prefill;
+    std::vector<Awaited> awaited;
     StepResult result;
-    bool samples_on_host = false;
+    int drafted = 0;
+    bool needs_host = false;  // to know its tokens, so no step can be queued behind it
   };
 
   std::optional<Launched> launch();
-  void load_bias(const Scheduler::Sequence& sequence);
+  void start_output(const Scheduler::Sequence& sequence);
   void collect(Launched& launched);
+  void collect(Launched& launched, const Awaited& awaited, const Scheduler::Sequence& sequence);
 
   int64_t vocabulary_;
   bool asynchronous_;
   Runner runner_;
   Scheduler scheduler_;
-  Sampler sampler_;
+  TokenPicker picker_;
+  std::vector<TokenPicker::Guide> guides_;  // by seat
+  std::optional<Speculator> speculator_;
   Scheduler::Step next_;
   std::optional<Launched> in_flight_;
+  std::chrono::steady_clock::time_point step_start_;  // of the work that is collected next
   std::vector<Event> events_;
+  Counts counts_;
 };
 
 }  // namespace wayra

@@ -25,6 +25,9 @@ struct Request {
   std::optional<int> top_logprobs;         // asks for Event::logprobs, with 0 to kMaxTopLogprobs alternatives
   std::shared_ptr<Constraint> constraint;  // this request's alone
   bool reuse_cache = true;                 // false computes the whole prompt
+
+  // Throws PromptTooLong, or an Error that names what else is wrong.
+  void validate(int64_t vocabulary, int context) const;
 };
 
 class PromptTooLong : public Error {
@@ -48,17 +51,6 @@ enum class Finish : uint8_t {
   failed,
 };
 
-// The model's own, before any bias, penalty, constraint or temperature.
-struct Logprobs {
-  struct Alternative {
-    int32_t token;
-    float logprob;
-  };
-
-  float chosen = 0;
-  std::vector<Alternative> top;  // the likeliest first
-};
-
 // A generated token, the end of a request, or both.
 struct Event {
   SequenceId sequence = 0;
@@ -66,6 +58,8 @@ struct Event {
   std::optional<Finish> finish;
   std::string error;  // why it failed
   std::optional<Logprobs> logprobs;
+  int drafted = 0;        // tokens guessed for this step; counted in a sequence's first event of the step
+  bool foreseen = false;  // the token was among them
 };
 
 }  // namespace wayra

@@ -1,6 +1,7 @@
 #include "engine/runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "plan/plan.h"
@@ -8,8 +9,8 @@
 namespace wayra {
 namespace {
 
-// Room for every count of decoding sequences on a busy server, and for the prompts between them.
-constexpr size_t kMaxExecutables = 96;
+// For prompts and drafts, besides one for every count of decoding sequences.
+constexpr size_t kSpareExecutables = 95;
 
 Shape cache_shape(const CacheShape& layer, int pages) { return {layer.head_size, kPageTokens, layer.heads, pages}; }
 
@@ -72,7 +73,7 @@ Runner::Runner(const Model& model, Device& device, const RunnerOptions& options)
   const int sequences = options_.max_sequences;
   const int outputs = std::min(options_.max_outputs, max_tokens_);
   const StepShape prefill{Phase::prefill, max_tokens_, sequences, outputs};
-  const StepShape decode{Phase::decode, sequences, sequences, sequences, true, true};
+  const StepShape decode{Phase::decode, std::min(sequences + kReplayRows, max_tokens_), sequences, outputs, true, true};
   inputs_ = device.allocate(packer_.layout(prefill).end * sizeof(int32_t));
   logits_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, outputs}));
   biases_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, sequences}));
@@ -99,6 +100,18 @@ StepResult Runner::run(const StepInput& input) {
   return download(input, shape);
 }
 
+std::span<float> Runner::logits(StepResult& result, int output) {
+  result.wait();
+  const size_t row_bytes = result.vocabulary_ * sizeof(float);
+  if (output < result.first_logits_ || (output - result.first_logits_) * row_bytes >= result.logits_.size()) {
+    if (std::exchange(result.fetched_output_, output) != output) {
+      result.fetched_ = device_.download(*logits_, output * row_bytes, row_bytes).get();
+    }
+    return {reinterpret_cast<float*>(result.fetched_.data()), result.vocabulary_};
+  }
+  return result.logits(output);
+}
+
 void Runner::set_bias(int row, std::span<const float> bias) {
   require(row >= 0 && row < options_.max_sequences && std::ssize(bias) == model_.info().vocabulary,
           "row {} of {} logit biases does not fit the runner", row, bias.size());
@@ -114,8 +127,7 @@ StepShape Runner::check(const StepInput& input) const {
             sequence.pages.size(), options_.context);
     require(sequence.outputs >= 0 && sequence.outputs <= sequence.length(), "{} tokens cannot give {} outputs",
             sequence.length(), sequence.outputs);
-    require(input.phase == Phase::decode ? sequence.length() == 1 : !sequence.previous_output,
-            "a decode step takes one token of each sequence, and no other step takes a previous output");
+    require(input.phase == Phase::decode || !sequence.previous_output, "only a decode step takes a previous output");
     shape.tokens += sequence.length();
     shape.outputs += sequence.outputs;
     shape.sampled |= sequence.outputs > 0 && sequence.sampling;
@@ -186,7 +198,7 @@ Runner::Compiled& Runner::compiled(const StepShape& shape) {
     compiled_.clear();
     scratch_ = device_.allocate(plan.scratch_bytes());
   }
-  if (compiled_.size() == kMaxExecutables) {
+  if (compiled_.size() == kSpareExecutables + options_.max_sequences) {
     wait_for_device();
     compiled_.pop_back();
   }
@@ -201,7 +213,7 @@ StepResult Runner::download(const StepInput& input, const StepShape& shape) {
   int end = 0;
   int output = 0;
   for (const SequenceInput& sequence : input.sequences) {
-    if (sequence.outputs > 0 && !sequence.sampling) {
+    if (sequence.outputs > 0 && (!sequence.sampling || sequence.wants_logits)) {
       first = std::min(first, output);
       end = output + sequence.outputs;
     }

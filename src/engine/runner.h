@@ -39,7 +39,7 @@ class StepResult {
  public:
   void wait();
   int32_t token(int output);            // of a sampled output; may be kInvalidLogits
-  std::span<float> logits(int output);  // of any other
+  std::span<float> logits(int output);  // of any other, or one that `wants_logits`
 
  private:
   friend class Runner;
@@ -47,7 +47,9 @@ class StepResult {
   std::future<std::vector<std::byte>> queued_tokens_, queued_logits_;
   std::vector<std::byte> tokens_, logits_;
   size_t vocabulary_ = 0;
-  int first_logits_ = 0;  // the output that `logits_` begins with
+  int first_logits_ = 0;            // the output that `logits_` begins with
+  std::vector<std::byte> fetched_;  // the last row that Runner::logits had to fetch
+  int fetched_output_ = -1;
 };
 
 // Runs steps of one model on its device. All device memory is taken here, at load.
@@ -64,8 +66,14 @@ class Runner {
   // Queues one step. `input` may be reused at once.
   StepResult run(const StepInput& input);
 
+  // As StepResult::logits, but fetches them if the step did not. Then it must be the last one queued.
+  std::span<float> logits(StepResult& result, int output);
+
   // Stores a value for each token of the vocabulary, in a row below `max_sequences`.
   void set_bias(int row, std::span<const float> bias);
+
+  // Of device memory, besides the cache.
+  size_t working_bytes() const { return inputs_->bytes() + logits_->bytes() + biases_->bytes() + scratch_->bytes(); }
 
   // Bytes of weights and cache that the steps so far had to read.
   size_t bytes_read() const { return bytes_read_; }

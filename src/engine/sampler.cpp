@@ -56,6 +56,17 @@ void SamplingOptions::validate(int64_t vocabulary) const {
   require(std::isfinite(temperature), "the temperature must be finite, not {}", temperature);
 }
 
+void to_log_probabilities(std::span<float> logits) {
+  const float top = std::ranges::max(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - top);
+  require(
+      std::isfinite(total),
+      "the model's output holds NaN or infinity; its weights are probably damaged, so download or convert it again");
+  const auto log_total = static_cast<float>(std::log(total));
+  for (float& logit : logits) logit = logit - top - log_total;
+}
+
 float uniform_draw(uint64_t seed, int64_t position) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const uint64_t bits = mix(mix(seed + kGoldenRatio) + static_cast<uint64_t>(position) * kGoldenRatio);
@@ -94,6 +105,15 @@ int32_t Sampler::sample(std::span<float> logits, const SamplingOptions& options,
   kept_logits_.resize(candidates_.size());
   std::ranges::transform(candidates_, kept_logits_.begin(), &Candidate::logit);
   return candidates_[draw_candidate(kept_logits_.data(), static_cast<int>(kept_logits_.size()), settings)].token;
+}
+
+Logprobs Sampler::logprobs(std::span<float> logits, int32_t chosen, int alternatives) {
+  to_log_probabilities(logits);
+  Logprobs result{.chosen = logits[chosen]};
+  if (alternatives > 0 && keep_top(logits, static_cast<size_t>(alternatives))) {
+    for (const Candidate& candidate : candidates_) result.top.push_back({candidate.token, candidate.logit});
+  }
+  return result;
 }
 
 void Sampler::penalize(std::span<float> logits, const SamplingOptions& options, std::span<const int32_t> history) {

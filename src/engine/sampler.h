@@ -32,6 +32,20 @@ struct SamplingOptions {
   void validate(int64_t vocabulary) const;
 };
 
+// The model's own, before any bias, penalty, constraint or temperature.
+struct Logprobs {
+  struct Alternative {
+    int32_t token;
+    float logprob;
+  };
+
+  float chosen = 0;
+  std::vector<Alternative> top;  // the likeliest first
+};
+
+// Throws an Error if they hold NaN or infinity.
+void to_log_probabilities(std::span<float> logits);
+
 // A number in [0, 1) that depends on nothing else, so a request draws alike in any batch and on any device.
 float uniform_draw(uint64_t seed, int64_t position);
 
@@ -45,6 +59,9 @@ class Sampler {
  public:
   // The token that follows `history`, or kInvalidLogits. Changes `logits`.
   int32_t sample(std::span<float> logits, const SamplingOptions& options, std::span<const int32_t> history);
+
+  // Changes `logits`.
+  Logprobs logprobs(std::span<float> logits, int32_t chosen, int alternatives);
 
  private:
   struct Candidate {

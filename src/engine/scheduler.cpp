@@ -8,12 +8,16 @@
 namespace wayra {
 namespace {
 
-int length(const Scheduler::Sequence& sequence) { return static_cast<int>(sequence.tokens.size()); }
+// While others decode, a prompt step is cut to this part of a full one, since they wait for it.
+constexpr int kBusyChunkDivisor = 4;
+
+bool in_prompt(const Scheduler::Sequence& sequence) { return sequence.computed < sequence.prompt_end; }
+int shared_tokens(const Scheduler::Sequence& sequence) { return static_cast<int>(sequence.table.shared) * kPageTokens; }
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerLimits& limits) : limits_(limits), pool_(static_cast<size_t>(limits.pages)) {
-  for (int seat = limits.max_sequences - 1; seat >= 0; --seat) free_seats_.push_back(seat);
+Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(static_cast<size_t>(options.pages)) {
+  for (int seat = options.max_sequences - 1; seat >= 0; --seat) free_seats_.push_back(seat);
 }
 
 SequenceId Scheduler::open() {
@@ -31,26 +35,19 @@ void Scheduler::close(SequenceId id) {
 int Scheduler::submit(SequenceId id, Request request) {
   Sequence& sequence = find(id);
   require(sequence.state == State::idle, "sequence {} has not finished its last request", id);
-  require(!request.prompt.empty(), "the prompt is empty");
-  require(std::ssize(request.prompt) <= limits_.context,
-          "the prompt has {} tokens but the context holds {}; shorten the prompt or raise the context size (-c)",
-          request.prompt.size(), limits_.context);
-
   const auto size = static_cast<int>(request.prompt.size());
-  const auto common =
-      static_cast<int>(std::ranges::mismatch(request.prompt, sequence.tokens).in1 - request.prompt.begin());
-  keep_cache(sequence, std::min({sequence.computed, common, size - 1}));  // the last token has to give logits
+  keep_cache(sequence, reusable_tokens(sequence, request));
   // A request that goes on from a token generated here computes it as if the reply had never paused.
-  const bool resumes =
-      common == size && sequence.computed == size - 1 && sequence.prompt_end < size && request.max_tokens != 0;
+  const bool resumes = !options_.deterministic && sequence.computed == size - 1 && sequence.prompt_end < size &&
+                       size <= sequence.length() && sequence.tokens[size - 1] == request.prompt.back() &&
+                       request.max_tokens != 0;
   sequence.prompt_end = resumes ? size - 1 : size;
   sequence.wanted_end =
       request.max_tokens < 0 ? std::numeric_limits<int64_t>::max() : int64_t{size} + request.max_tokens;
   sequence.tokens = std::move(request.prompt);
-  sequence.end_tokens = std::move(request.end_tokens);
-  sequence.sampling = std::move(request.sampling);
+  sequence.request = std::move(request);
+  sequence.progress = {.cached_tokens = sequence.computed};
   sequence.turn = next_number_++;
-  sequence.last_output = -1;
   sequence.state = State::waiting;
   waiting_.push_back(&sequence);
   return sequence.computed;
@@ -64,31 +61,37 @@ void Scheduler::cancel(SequenceId id) {
 }
 
 bool Scheduler::schedule(Step& step) {
+  for (Sequence* sequence : running_) publish(*sequence);
+  for (Sequence* sequence : running_) adopt(*sequence);
+  grow_or_preempt();
   admit();
-  const auto in_prompt = [](const Sequence* sequence) { return sequence->computed < sequence->prompt_end; };
-  const auto in_reply = [&](const Sequence* sequence) {
-    return !in_prompt(sequence) && sequence->computed + 1 < reply_end(*sequence);
-  };
-  const bool can_prefill = std::ranges::any_of(running_, in_prompt);
-  const bool can_decode = std::ranges::any_of(running_, in_reply);
+  const bool can_prefill = std::ranges::any_of(running_, [](const Sequence* each) { return in_prompt(*each); });
+  const bool can_decode = std::ranges::any_of(running_, [&](const Sequence* each) { return in_reply(*each); });
   if (!can_prefill && !can_decode) return false;
   last_phase_ = can_prefill && (!can_decode || last_phase_ == Phase::decode) ? Phase::prefill : Phase::decode;
 
   step.input.phase = last_phase_;
   step.input.sequences.clear();
   step.tickets.clear();
-  step.starting.clear();
-  int room = limits_.max_tokens;
-  for (Sequence* sequence : running_) {
-    if (last_phase_ == Phase::decode) {
-      if (in_reply(sequence)) add_to_step(*sequence, 1, step);
-    } else if (room > 0 && in_prompt(sequence)) {
-      const int tokens = std::min(room, sequence->prompt_end - sequence->computed);
-      add_to_step(*sequence, tokens, step);
-      room -= tokens;
-    }
+  if (last_phase_ == Phase::decode) {
+    fill_decode(step);
+  } else {
+    fill_prefill(step, can_decode ? ceil_div(options_.max_tokens, kBusyChunkDivisor) : options_.max_tokens);
+  }
+  int output = 0;
+  for (size_t index = 0; index < step.tickets.size(); ++index) {
+    if (step.input.sequences[index].outputs > 0) find(step.tickets[index].sequence).last_output = output++;
   }
   return true;
+}
+
+int Scheduler::reserve_draft(SequenceId id, int tokens) {
+  Sequence& sequence = find(id);
+  const size_t held = sequence.table.pages.size();
+  const auto room = static_cast<int>(held + cache_.available()) * kPageTokens;
+  const int end = std::min({sequence.computed + tokens, reply_end(sequence) - 1, room});
+  cache_.resize(sequence.table, std::max<size_t>(held, pages_for(end)));
+  return end - sequence.computed;
 }
 
 const Scheduler::Sequence* Scheduler::holder(const Ticket& ticket) const {
@@ -98,29 +101,23 @@ const Scheduler::Sequence* Scheduler::holder(const Ticket& ticket) const {
   return sequence.state == State::running && sequence.turn == ticket.turn ? &sequence : nullptr;
 }
 
-Event Scheduler::accept(SequenceId id, int32_t token) {
-  Sequence& sequence = find(id);
-  Event event{.sequence = id};
-  if (token == kInvalidLogits) {
-    event.finish = Finish::failed;
-    event.error = fmt::format(
-        "the model's output at position {} holds NaN or infinity, or every token is banned; its weights are probably "
-        "damaged, so download or convert it again",
-        length(sequence) - 1);
-    sequence.computed = 0;  // the cache may hold NaN too
-  } else if (length(sequence) == sequence.wanted_end) {
-    event.finish = Finish::length;  // it asked for no tokens
+void Scheduler::accept(Event& event) {
+  Sequence& sequence = find(event.sequence);
+  const std::vector<int32_t>& end_tokens = sequence.request.end_tokens;
+  if (!event.token) {
+    sequence.computed = 0;  // it failed, and its cache may hold NaN
+  } else if (sequence.length() == sequence.wanted_end) {
+    event = {.sequence = sequence.id, .finish = Finish::length};  // it asked for no tokens
   } else {
-    event.token = token;
-    sequence.tokens.push_back(token);
-    if (std::ranges::find(sequence.end_tokens, token) != sequence.end_tokens.end()) {
+    sequence.tokens.push_back(*event.token);
+    sequence.computed += event.foreseen ? 1 : 0;
+    if (std::ranges::find(end_tokens, *event.token) != end_tokens.end()) {
       event.finish = Finish::end_token;
-    } else if (length(sequence) == reply_end(sequence)) {
-      event.finish = length(sequence) == sequence.wanted_end ? Finish::length : Finish::context_full;
+    } else if (!event.finish && sequence.length() == reply_end(sequence)) {
+      event.finish = sequence.length() == sequence.wanted_end ? Finish::length : Finish::context_full;
     }
   }
   if (event.finish) stop(sequence);
-  return event;
 }
 
 Scheduler::Sequence& Scheduler::find(SequenceId id) {
@@ -131,72 +128,176 @@ Scheduler::Sequence& Scheduler::find(SequenceId id) {
 
 // The last token of a reply is never computed, so it needs no room in the context.
 int Scheduler::reply_end(const Sequence& sequence) const {
-  return static_cast<int>(std::min<int64_t>(sequence.wanted_end, limits_.context + 1));
+  return static_cast<int>(std::min<int64_t>(sequence.wanted_end, options_.context + 1));
 }
 
+bool Scheduler::in_reply(const Sequence& sequence) const {
+  return !in_prompt(sequence) && sequence.computed + 1 < reply_end(sequence);
+}
+
+int Scheduler::reusable_tokens(const Sequence& sequence, const Request& request) const {
+  if (!request.reuse_cache) return 0;
+  const auto common = std::ranges::mismatch(request.prompt, sequence.tokens).in1 - request.prompt.begin();
+  const auto last = std::ssize(request.prompt) - 1;  // it has to give logits
+  const int usable = options_.deterministic ? std::min(sequence.computed, sequence.prompt_end) : sequence.computed;
+  return std::min(usable, static_cast<int>(std::min(common, last)));
+}
+
+// A request starts once there are pages for the tokens it has, and one to spare for each running request that may grow.
 void Scheduler::admit() {
-  while (!waiting_.empty() && !free_seats_.empty() && reserve(*waiting_.front())) {
+  while (!waiting_.empty() && !free_seats_.empty()) {
     Sequence& sequence = *waiting_.front();
+    adopt(sequence);
+    const auto pages = static_cast<size_t>(pages_for(sequence.length()));
+    const auto spare = std::ranges::count_if(running_, [&](const Sequence* other) {
+      return pages_for(reply_end(*other) - 1) > std::ssize(other->table.pages);
+    });
+    if (!make_room(sequence, pages + static_cast<size_t>(spare))) return;
+    cache_.resize(sequence.table, pages);
     waiting_.pop_front();
     running_.push_back(&sequence);
     sequence.state = State::running;
+    sequence.last_output = -1;
     sequence.seat = free_seats_.back();
     free_seats_.pop_back();
   }
 }
 
-// Takes the pages for a whole request, if need be from the sequences that are not running, the longest unused first.
-bool Scheduler::reserve(Sequence& sequence) {
-  const auto pages = static_cast<size_t>(pages_for(std::max(length(sequence), reply_end(sequence) - 1)));
-  size_t unreserved = pool_.size();
-  for (const Sequence* running : running_) unreserved -= running->pages.size();
-  if (pages > unreserved) return false;
+// Whether the sequence can have that many pages, if need be from those that are not running, the longest idle first.
+bool Scheduler::make_room(const Sequence& sequence, size_t pages) {
+  const auto fits = [&] { return pages <= sequence.table.pages.size() + cache_.available(); };
+  if (fits()) return true;
+  std::vector<Sequence*> holders;
+  for (auto& [id, other] : sequences_) {
+    if (other.state != State::running && &other != &sequence && !other.table.pages.empty()) holders.push_back(&other);
+  }
+  std::ranges::sort(holders, {}, [](const Sequence* other) { return std::pair(other->state, other->turn); });
+  for (auto other = holders.begin(); other != holders.end() && !fits(); ++other) {
+    keep_cache(**other, 0);
+    if (!(*other)->progress.first_step) (*other)->progress.cached_tokens = 0;
+  }
+  return fits();
+}
 
-  if (pages > sequence.pages.size() + pool_.available()) {
-    std::vector<Sequence*> holders;
-    for (auto& [id, other] : sequences_) {
-      if (other.state != State::running && &other != &sequence && !other.pages.empty()) holders.push_back(&other);
+// The oldest request always gets its page, since the cache holds a full context.
+void Scheduler::grow_or_preempt() {
+  for (size_t index = 0; index < running_.size();) {
+    Sequence& sequence = *running_[index];
+    const size_t held = sequence.table.pages.size();
+    const size_t pages = in_reply(sequence) ? std::max<size_t>(held, pages_for(sequence.computed + 1)) : held;
+    if (make_room(sequence, pages)) {
+      cache_.resize(sequence.table, pages);
+      ++index;
+      continue;
     }
-    std::ranges::sort(holders, {}, [](const Sequence* other) { return std::pair(other->state, other->turn); });
-    for (auto other = holders.begin(); pages > sequence.pages.size() + pool_.available(); ++other) {
-      keep_cache(**other, 0);
-      (*other)->prompt_end = length(**other);
+    Sequence& youngest = *running_.back();
+    stop(youngest);
+    youngest.state = State::waiting;
+    youngest.turn = next_number_++;  // a token that is on its way is dropped, and drawn again
+    ++youngest.progress.preemptions;
+    ++preemptions_;
+    waiting_.push_front(&youngest);
+  }
+}
+
+void Scheduler::fill_decode(Step& step) {
+  int spare = std::min(kReplayRows, options_.max_tokens - static_cast<int>(running_.size()));
+  for (Sequence* sequence : running_) {
+    if (!in_reply(*sequence)) continue;
+    const int replayed = std::clamp(sequence->length() - 1 - sequence->computed, 0, spare);
+    add_to_step(*sequence, 1 + replayed, step);
+    spare -= replayed;
+  }
+}
+
+// Prompts that end within the first half of the step go ahead, so a long one holds up no short one and is not starved.
+void Scheduler::fill_prefill(Step& step, int room) {
+  std::vector<const Sequence*> added;
+  const int reserved = room / 2;
+  for (const bool short_only : {true, false}) {
+    for (Sequence* sequence : running_) {
+      const int left = sequence->prompt_end - sequence->computed;
+      if (left <= 0 || room == 0 || (short_only && left > room - reserved)) continue;
+      const auto leads = [&](const Sequence* other) { return computes_next_page_of(*other, *sequence); };
+      if (std::ranges::any_of(added, leads)) continue;
+      add_to_step(*sequence, std::min(room, left), step);
+      room -= std::min(room, left);
+      added.push_back(sequence);
     }
   }
-  pool_.resize(sequence.pages, pages);
-  return true;
 }
 
 void Scheduler::add_to_step(Sequence& sequence, int tokens, Step& step) {
-  SequenceInput input{.position = sequence.computed, .pages = sequence.pages};
-  if (sequence.computed < length(sequence)) {
+  const SamplingOptions& sampling = sequence.request.sampling;
+  SequenceInput input{.position = sequence.computed, .pages = sequence.table.pages};
+  if (sequence.computed < sequence.length()) {
     input.tokens = std::span(sequence.tokens).subspan(sequence.computed, tokens);
   } else {
     input.previous_output = sequence.last_output;
   }
   sequence.computed += tokens;
-  if (sequence.computed >= length(sequence)) {
+  if (sequence.computed >= sequence.length()) {
     input.outputs = 1;
-    input.sampling = device_settings(sequence.sampling, sequence.computed);
-    if (!sequence.sampling.logit_bias.empty()) input.bias = sequence.seat;
-    if (sequence.last_output < 0) step.starting.push_back({sequence.id, sequence.turn});
-    sequence.last_output = static_cast<int>(step.tickets.size());
-    step.tickets.push_back({sequence.id, sequence.turn});
+    input.sampling = device_settings(sampling, sequence.computed);
+    input.seed = sampling.seed;
+    if (!sampling.logit_bias.empty()) input.bias = sequence.seat;
   }
+  if (!sequence.progress.first_step) sequence.progress.first_step = std::chrono::steady_clock::now();
+  step.tickets.push_back({sequence.id, sequence.turn, input.outputs > 0 && sequence.last_output < 0});
   step.input.sequences.push_back(input);
 }
 
 // A step that was queued early may yet write to the pages given back here. It does so before their next holder can.
 void Scheduler::stop(Sequence& sequence) {
-  keep_cache(sequence, std::min(sequence.computed, length(sequence) - 1));
+  publish(sequence);
+  keep_cache(sequence, std::min(sequence.computed, sequence.length() - 1));
   std::erase(running_, &sequence);
   free_seats_.push_back(sequence.seat);
   sequence.state = State::idle;
 }
 
 void Scheduler::keep_cache(Sequence& sequence, int tokens) {
-  sequence.computed = tokens;
-  pool_.resize(sequence.pages, static_cast<size_t>(pages_for(tokens)));
+  // A shared page cannot be written on from its middle.
+  sequence.computed = tokens < shared_tokens(sequence) ? tokens / kPageTokens * kPageTokens : tokens;
+  cache_.resize(sequence.table, static_cast<size_t>(pages_for(sequence.computed)));
+}
+
+// The first page that the sequence does not share yet, if it could. Its last token has to give logits, so is left out.
+std::optional<PageContent> Scheduler::next_page(const Sequence& sequence) const {
+  const int first = shared_tokens(sequence);
+  if (!options_.share_prefixes || !sequence.request.reuse_cache || first + kPageTokens >= sequence.length()) {
+    return std::nullopt;
+  }
+  const int prefilled = std::clamp(sequence.prompt_end - first, 0, kPageTokens);
+  return PageContent{std::span(sequence.tokens).subspan(first, kPageTokens), options_.deterministic ? prefilled : 0};
+}
+
+// If so, `sequence` need only wait a step and adopt it.
+bool Scheduler::computes_next_page_of(const Sequence& leader, const Sequence& sequence) const {
+  const size_t shared = sequence.table.shared;
+  if (leader.table.shared != shared) return false;
+  if (shared > 0 && leader.table.pages[shared - 1] != sequence.table.pages[shared - 1]) return false;
+  const std::optional<PageContent> theirs = next_page(leader);
+  const std::optional<PageContent> ours = next_page(sequence);
+  return theirs && ours && theirs->variant == ours->variant && std::ranges::equal(theirs->tokens, ours->tokens);
+}
+
+// The device works in order, so a page can be shared as soon as the step that fills it is queued.
+void Scheduler::publish(Sequence& sequence) {
+  while (shared_tokens(sequence) + kPageTokens <= sequence.computed) {
+    const std::optional<PageContent> content = next_page(sequence);
+    if (!content) return;
+    cache_.publish(sequence.table, *content);
+  }
+}
+
+void Scheduler::adopt(Sequence& sequence) {
+  for (auto content = next_page(sequence); content && cache_.adopt(sequence.table, *content);) {
+    const int gained = std::max(0, shared_tokens(sequence) - sequence.computed);
+    sequence.computed += gained;
+    if (sequence.progress.preemptions == 0) sequence.progress.cached_tokens += gained;
+    content = next_page(sequence);
+  }
 }
 
 }  // namespace wayra

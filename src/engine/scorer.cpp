@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "engine/sampler.h"
 
 namespace wayra {
 namespace {
@@ -14,17 +15,6 @@ constexpr size_t kLogitsBytes = size_t{64} << 20;
 
 int outputs_per_step(const ChunkedText& text, size_t vocabulary) {
   return static_cast<int>(std::clamp<size_t>(kLogitsBytes / sizeof(float) / vocabulary, 1, text.scored_per_chunk()));
-}
-
-void to_log_probabilities(std::span<float> logits) {
-  const float top = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - top);
-  require(
-      std::isfinite(total),
-      "the model's output holds NaN or infinity; its weights are probably damaged, so download or convert it again");
-  const auto log_total = static_cast<float>(std::log(total));
-  for (float& logit : logits) logit = logit - top - log_total;
 }
 
 void compare(std::span<const float> ours, std::span<const float> base, int32_t target, TokenScore& score) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/sampler.h"
+
 namespace wayra {
 namespace {
 
@@ -27,7 +29,7 @@ InputLayout InputPacker::layout(const StepShape& shape) const {
   const auto sequences = static_cast<size_t>(shape.sequences);
   const auto outputs = static_cast<size_t>(shape.outputs);
   return {.tokens = place(tokens),
-          .sources = place(sequences),
+          .sources = place(tokens),
           .slots = place(tokens),
           .positions = place(tokens),
           .row_starts = place(sequences + 1),
@@ -47,20 +49,21 @@ std::span<const std::byte> InputPacker::pack(const StepInput& input, const StepS
   size_t output = 0;
   for (size_t index = 0; index < input.sequences.size(); ++index) {
     const SequenceInput& sequence = input.sequences[index];
-    words_[at.sources + index] = sequence.previous_output.value_or(static_cast<int>(at.tokens) + row);
     words_[at.row_starts + index] = row;
     words_[at.page_starts + index] = pages;
     std::ranges::copy(sequence.tokens, &words_[at.tokens + row]);
     std::ranges::copy(sequence.pages.first(pages_for(sequence.end())), &words_[at.pages + pages]);
     pages += pages_for(sequence.end());
     for (int position = sequence.position; position < sequence.end(); ++position, ++row) {
+      words_[at.sources + row] = sequence.previous_output.value_or(static_cast<int>(at.tokens) + row);
       words_[at.positions + row] = position;
       words_[at.slots + row] = sequence.pages[position / kPageTokens] * kPageTokens + position % kPageTokens;
     }
-    const SampleSettings settings = sequence.sampling.value_or(kUnusedSettings);
+    SampleSettings settings = sequence.sampling.value_or(kUnusedSettings);
     for (int back = sequence.outputs; back > 0; --back, ++output) {
       words_[at.output_rows + output] = row - back;
       words_[at.bias_rows + output] = sequence.bias.value_or(-1);  // a row outside the table reads as zeros
+      settings.uniform = uniform_draw(sequence.seed, sequence.end() - back + 1);
       std::memcpy(&words_[at.settings + output * kSampleSettingsWords], &settings, sizeof settings);
     }
   }

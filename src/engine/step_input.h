@@ -14,6 +14,9 @@ namespace wayra {
 
 inline int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
 
+// The most rows in a decode step beyond one for each sequence. A pre-empted reply is computed again in them.
+inline constexpr int kReplayRows = 63;
+
 // One sequence's part of a step.
 struct SequenceInput {
   std::span<const int32_t> tokens;
@@ -24,6 +27,8 @@ struct SequenceInput {
   int outputs = 0;                         // how many of the last tokens need logits
   std::optional<SampleSettings> sampling;  // draws its outputs on the device; else their logits come to the host
   std::optional<int> bias;                 // the row of Runner::set_bias that `sampling` adds to the logits
+  uint64_t seed = 0;                       // with each output's position, gives the `uniform` of its `sampling`
+  bool wants_logits = false;               // on the host, even though `sampling` draws from them
 
   int length() const { return previous_output ? 1 : static_cast<int>(tokens.size()); }
   int end() const { return position + length(); }

@@ -15,7 +15,10 @@ bool same_view(const Tensor& a, const Tensor& b) {
 Dataflow::Dataflow(const Graph& graph) : graph_(graph), uses_(graph.values().size()), fused_at_(graph.nodes().size()) {
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     Uses& written = uses_[node->output.value];
-    if (graph.values()[node->output.value].buffer == nullptr && written.readers == 0) continue;
+    // Attention stays even if only its caches are wanted, since the fused step may round them in its own way.
+    const bool kept =
+        graph.values()[node->output.value].buffer != nullptr || std::holds_alternative<op::Attention>(node->op);
+    if (!kept && written.readers == 0) continue;
     live_.push_back(&*node);
     if (written.writers++ == 0) written.last_writer = &*node;
     for (const Tensor& input : node->inputs) ++uses_[input.value].readers;

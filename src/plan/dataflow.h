@@ -17,7 +17,7 @@ class Dataflow {
  public:
   explicit Dataflow(const Graph& graph);
 
-  // The nodes that lead to a write outside the graph, in order.
+  // The nodes that lead to attention or to a write outside the graph, in order.
   const std::vector<const Node*>& live() const { return live_; }
 
   Operand operand(const Tensor& x) const;

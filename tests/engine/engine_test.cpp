@@ -22,7 +22,7 @@ struct Outcome {
 };
 
 struct Rig {
-  explicit Rig(bool asynchronous = false, int chunk = 512, const RunnerOptions& options = {.context = 256})
+  explicit Rig(bool asynchronous = false, int chunk = 512, const EngineOptions& options = {.context = 256})
       : device(asynchronous, chunk), model(device), engine(model, device, options) {}
 
   SequenceId start(const Request& request) {
@@ -221,14 +221,6 @@ TEST(Engine, CountsTheBytesThatEachStepReads) {
   size_t profiled = 0;
   for (const auto& [label, entry] : profile) profiled += entry.bytes;
   EXPECT_GT(profiled, rig.engine.runner().bytes_read());  // it counts activations too
-}
-
-TEST(Engine, FitsTheContextToFreeMemory) {
-  const ModelInfo model{.trained_context = 131072, .layers = std::vector<CacheShape>(32, {128, 8})};
-  constexpr size_t kGiB = size_t{1} << 30;
-  EXPECT_EQ(fitting_context(model, {.free_bytes = 70 * kGiB}, {}), 131072);
-  EXPECT_EQ(fitting_context(model, {.free_bytes = 3 * kGiB}, {}), 16384);
-  EXPECT_EQ(fitting_context(model, {.free_bytes = 3 * kGiB}, {Type::F32, Type::F32}), 8192);
 }
 
 TEST(Scorer, PiecesGiveTheScoresOfOneStep) {

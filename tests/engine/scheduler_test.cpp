@@ -17,7 +17,7 @@ Request request(int prompt, int max_tokens, int32_t token = 1) {
 
 // Plays the engine, with a model that always says 7.
 struct Driver {
-  explicit Driver(const SchedulerLimits& limits) : scheduler(limits) {}
+  explicit Driver(const SchedulerOptions& limits) : scheduler(limits) {}
 
   SequenceId start(const Request& wanted) {
     const SequenceId id = scheduler.open();
@@ -36,8 +36,10 @@ struct Driver {
       EXPECT_GE(std::ssize(input.pages), pages_for(input.end()));
       for (const int32_t page : input.pages) EXPECT_TRUE(pages.insert(page).second);
     }
-    for (const Scheduler::Ticket& ticket : next.tickets) {
-      const Event event = scheduler.accept(ticket.sequence, 7);
+    for (size_t index = 0; index < next.tickets.size(); ++index) {
+      if (next.input.sequences[index].outputs == 0) continue;
+      Event event{.sequence = next.tickets[index].sequence, .token = 7};
+      scheduler.accept(event);
       generated[event.sequence] += event.token ? 1 : 0;
       if (event.finish) finished.push_back(event.sequence);
     }
@@ -58,12 +60,14 @@ TEST(Scheduler, PacksPromptsIntoChunksAndTakesTurnsWithDecoding) {
   driver.start(request(20, 3));
   driver.start(request(5, 2));
   driver.start(request(30, 1));
-  EXPECT_EQ(driver.step(), "prefill 0+16");
-  EXPECT_EQ(driver.step(), "prefill 16+4* 0+5* 0+7");
-  EXPECT_EQ(driver.step(), "decode 20+1* 5+1*");
-  EXPECT_EQ(driver.step(), "prefill 7+16");
+  EXPECT_EQ(driver.step(), "prefill 0+5* 0+11");  // the short one goes ahead
+  EXPECT_EQ(driver.step(), "decode 5+1*");
+  EXPECT_EQ(driver.step(), "prefill 11+9* 0+7");
+  EXPECT_EQ(driver.step(), "decode 20+1*");
+  EXPECT_EQ(driver.step(), "prefill 7+4");  // a reply is waiting for it
   EXPECT_EQ(driver.step(), "decode 21+1*");
-  EXPECT_EQ(driver.step(), "prefill 23+7*");
+  EXPECT_EQ(driver.step(), "prefill 11+16");
+  EXPECT_EQ(driver.step(), "prefill 27+3*");
   EXPECT_FALSE(driver.scheduler.busy());
 }
 
@@ -74,16 +78,6 @@ TEST(Scheduler, QueuesInOrderWhenPagesRunOut) {
   driver.finish();
   EXPECT_EQ(driver.finished, ids);
   for (const SequenceId id : ids) EXPECT_EQ(driver.generated[id], 200);
-}
-
-TEST(Scheduler, NamesBothCountsOfAPromptThatIsTooLong) {
-  Driver driver({.context = 100, .pages = 2, .max_sequences = 1, .max_tokens = 16});
-  try {
-    driver.start(request(101, 1));
-    FAIL();
-  } catch (const Error& error) {
-    EXPECT_NE(std::string(error.what()).find("101 tokens but the context holds 100"), std::string::npos);
-  }
 }
 
 TEST(Scheduler, ARequestForNoTokensFillsTheCache) {
@@ -133,7 +127,7 @@ TEST(Scheduler, RandomTrafficEndsWithEveryPageReturned) {
   driver.finish();
   EXPECT_GT(driver.finished.size(), 200);
   for (const SequenceId id : ids) driver.scheduler.close(id);
-  EXPECT_EQ(driver.scheduler.pool().available(), 5);
+  EXPECT_EQ(driver.scheduler.cache().available(), 5);
 }
 
 }  // namespace
