@@ -34,5 +34,7 @@ add_executable(render_chat drivers/render_chat.cpp)
 target_link_libraries(render_chat PRIVATE wayra_text)
 add_executable(logits_driver drivers/logits.cpp)
 target_link_libraries(logits_driver PRIVATE wayra_cli)
+add_executable(embed_driver drivers/embed.cpp)
+target_link_libraries(embed_driver PRIVATE wayra_cli)
 
 add_subdirectory(fuzz)

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <ctime>
@@ -9,6 +10,7 @@
 #include "base/thread_pool.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
+#include "cli/encoder_speed_test.h"
 #include "cli/engine_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
@@ -148,19 +150,29 @@ class Bench {
     const std::unique_ptr<Device> device = placement.open_device();
     const std::unique_ptr<Model> model = load_with_progress(file, *device);
     BenchResult result{&file, model->info().architecture, device->info(), placement.device_options.threads};
+    if (!model->info().encoder) return run_workloads<SpeedTest>(*model, *device, workloads_, result);
+    std::vector<Workload> prompts;
+    std::ranges::copy_if(workloads_, std::back_inserter(prompts), EncoderSpeedTest::can_run);
+    if (prompts.empty()) model->info().require_decoder();
+    if (prompts.size() < workloads_.size()) notes_ += "note: an encoder has no tests with -n, -pg or -d\n";
+    run_workloads<EncoderSpeedTest>(*model, *device, prompts, result);
+  }
+
+  template <class Test>
+  void run_workloads(const Model& model, Device& device, const std::vector<Workload>& chosen, BenchResult& result) {
     std::optional<Seconds> load_time;
     size_t memory = 0;
     for (const CacheTypes& types : cache_types_) {
-      for (const Workload& workload : workloads_) {
-        SpeedTest test(*model, *device, types, workload);
+      for (const Workload& workload : chosen) {
+        Test test(model, device, types, workload);
         if (!load_time) load_time = Clock::now() - load_start_;
         result.cache_types = types;
         result.workload = workload;
         measure(test, result);
-        const DeviceInfo info = device->info();
+        const DeviceInfo info = device.info();
         memory = std::max(memory, info.total_bytes - info.free_bytes);
         const bool shows_bandwidth = flags_.profile || flags_.format == "md";
-        if (shows_bandwidth && result.bandwidth == 0) result.bandwidth = device->measure_bandwidth();
+        if (shows_bandwidth && result.bandwidth == 0) result.bandwidth = device.measure_bandwidth();
         report_.add(result);
         if (flags_.profile) profiles_ += format_profile(test.profile(), result);
       }
@@ -169,7 +181,7 @@ class Bench {
                           result.device.description, load_time.value_or(Seconds{}).count(), memory >> 20);
   }
 
-  void measure(SpeedTest& test, BenchResult& result) const {
+  void measure(auto& test, BenchResult& result) const {
     std::this_thread::sleep_for(std::chrono::seconds(flags_.delay));
     test.prepare(!flags_.no_warm_up);
     result.samples.clear();
@@ -211,6 +223,7 @@ void add_bench(CLI::App& app) {
       ->check(CLI::IsMember({"md", "json", "jsonl", "csv"}));
   command.add_flag("--profile", flags->profile, "Also show the time and bytes of each kind of step");
   command.add_flag("--no-warmup", flags->no_warm_up, "Skip the untimed first run");
+  command.add_option("--embd,--embeddings")->group("");  // the kind of model decides
   flags->engine.add_switches_to(command);
   add_llama_flags(command);
   command.callback([flags] { Bench(*flags).run(); });

@@ -42,6 +42,7 @@ void perplexity(const PerplexityFlags& flags) {
   ScorerOptions options{.cache_types = flags.engine.cache_types(),
                         .threads = std::max(flags.engine.device_options.threads, 0)};
   const ModelFile file = open_model_file(flags.model.resolve());
+  describe_model(file).require_decoder();
   const Tokenizer tokenizer(file.metadata);
   if (tokenizer.adds_bos()) options.bos = tokenizer.bos();
 

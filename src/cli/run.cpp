@@ -102,6 +102,7 @@ void run(const RunFlags& flags) {
   const CacheTypes cache_types = flags.engine.cache_types();
   const std::optional<std::string> message = first_message(flags);
   const ModelFile file = open_model_file(flags.model.resolve());
+  describe_model(file).require_decoder();
   ReplyOptions options = reply_options(flags, file);
   const Tokenizer tokenizer(file.metadata);
   Conversation conversation(tokenizer, conversation_options(flags, file.metadata));

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/encoder_input.h"
+#include "engine/encoder_runner.h"
 #include "models/model.h"
 
 namespace wayra {
@@ -13,6 +13,7 @@ namespace wayra {
 struct EmbedderOptions {
   std::optional<Pooling> pooling;  // the model's own if absent
   int context = 0;                 // the most tokens in one input; 0 is the model's own
+  Type cache_type = Type::F16;     // of keys and values
 };
 
 // Runs an encoder (see ModelInfo::encoder) over many inputs at once. One thread at a time calls `embed` and `score`;
@@ -20,11 +21,10 @@ struct EmbedderOptions {
 class Embedder {
  public:
   Embedder(const Model& model, Device& device, const EmbedderOptions& options = {});
-  ~Embedder();
 
-  Pooling pooling() const;
-  int context() const;
-  int width() const;  // of a row of results
+  Pooling pooling() const { return pooling_; }
+  int context() const { return context_; }
+  int width() const { return runner_.width(); }  // of a row of results
 
   // Throws an Error that names the cause if an input is empty, too long or holds an unknown id. Nothing is ever cut.
   void check(std::span<const EncoderInput> inputs) const;
@@ -38,9 +38,15 @@ class Embedder {
   // The classifier's logit for each pair. Checks the inputs first, and throws an Error unless the pooling is `rank`.
   std::vector<float> score(std::span<const EncoderInput> pairs);
 
+  EncoderRunner& runner() { return runner_; }
+
  private:
-  class Steps;
-  std::unique_ptr<Steps> steps_;
+  std::vector<std::vector<float>> pooled(std::span<const EncoderInput> inputs);
+
+  const ModelInfo& model_;
+  Pooling pooling_;
+  int context_;
+  EncoderRunner runner_;
 };
 
 }  // namespace wayra

@@ -12,9 +12,8 @@ namespace {
 // For prompts and drafts, besides one for every count of decoding sequences.
 constexpr size_t kSpareExecutables = 95;
 
-Shape cache_shape(const CacheShape& layer, int pages) { return {layer.head_size, kPageTokens, layer.heads, pages}; }
-
 RunnerOptions completed(RunnerOptions options, const ModelInfo& model) {
+  model.require_decoder();
   require(options.context > 0 && options.context <= kMaxCacheTokens, "the context must hold 1 to {} tokens, not {}",
           kMaxCacheTokens, options.context);
   require(!model.learned_positions || options.context <= model.trained_context,
@@ -39,7 +38,7 @@ int step_capacity(const RunnerOptions& options, int prefill_chunk) {
 size_t page_bytes(const ModelInfo& model, const CacheTypes& types) {
   size_t bytes = 0;
   for (const CacheShape& layer : model.layers) {
-    bytes += byte_size(types.keys, cache_shape(layer, 1)) + byte_size(types.values, cache_shape(layer, 1));
+    bytes += byte_size(types.keys, layer.of_pages(1)) + byte_size(types.values, layer.of_pages(1));
   }
   return bytes;
 }
@@ -67,8 +66,8 @@ Runner::Runner(const Model& model, Device& device, const RunnerOptions& options)
       max_tokens_(step_capacity(options_, device.info().prefill_chunk)),
       packer_(options_.max_outputs, options_.context) {
   for (const CacheShape& layer : model.info().layers) {
-    keys_.push_back(device.allocate(byte_size(options_.cache_types.keys, cache_shape(layer, options_.pages))));
-    values_.push_back(device.allocate(byte_size(options_.cache_types.values, cache_shape(layer, options_.pages))));
+    keys_.push_back(device.allocate(byte_size(options_.cache_types.keys, layer.of_pages(options_.pages))));
+    values_.push_back(device.allocate(byte_size(options_.cache_types.values, layer.of_pages(options_.pages))));
   }
   const int sequences = options_.max_sequences;
   const int outputs = std::min(options_.max_outputs, max_tokens_);
@@ -143,7 +142,7 @@ StepShape Runner::check(const StepInput& input) const {
 std::vector<Batch::LayerCache> Runner::caches(Graph& graph) const {
   std::vector<Batch::LayerCache> layers;
   for (size_t layer = 0; layer < keys_.size(); ++layer) {
-    const Shape shape = cache_shape(model_.info().layers[layer], options_.pages);
+    const Shape shape = model_.info().layers[layer].of_pages(options_.pages);
     layers.push_back({graph.external(*keys_[layer], options_.cache_types.keys, shape),
                       graph.external(*values_[layer], options_.cache_types.values, shape)});
   }
@@ -155,13 +154,8 @@ void Runner::build(Graph& graph, const StepShape& shape) const {
   const auto words = [&](size_t first, const Shape& extents) {
     return graph.external(*inputs_, Type::I32, extents, first * sizeof(int32_t));
   };
-  Batch batch{.tokens = words(at.tokens, shape.tokens),
-              .slots = words(at.slots, shape.tokens),
-              .sequences = {.positions = words(at.positions, shape.tokens),
-                            .row_starts = words(at.row_starts, shape.sequences + 1),
-                            .page_starts = words(at.page_starts, shape.sequences),
-                            .pages = words(at.pages, static_cast<int64_t>(at.end - at.pages))},
-              .caches = caches(graph)};
+  Batch batch = at.batch(graph, *inputs_, shape);
+  batch.caches = caches(graph);
   if (shape.phase == Phase::decode) {
     const Tensor ids = words(0, {1, static_cast<int64_t>(at.tokens) + shape.tokens});
     batch.tokens = reshape(get_rows(ids, words(at.sources, shape.tokens)), shape.tokens);

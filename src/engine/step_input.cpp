@@ -15,6 +15,18 @@ constexpr SampleSettings kUnusedSettings{.top_k = 1, .top_p = 1, .temperature = 
 
 }  // namespace
 
+Batch InputLayout::batch(Graph& graph, Buffer& inputs, const StepShape& shape) const {
+  const auto words = [&](size_t first, int64_t count) {
+    return graph.external(inputs, Type::I32, count, first * sizeof(int32_t));
+  };
+  return {.tokens = words(tokens, shape.tokens),
+          .slots = words(slots, shape.tokens),
+          .sequences = {.positions = words(positions, shape.tokens),
+                        .row_starts = words(row_starts, shape.sequences + 1),
+                        .page_starts = words(page_starts, shape.sequences),
+                        .pages = words(pages, static_cast<int64_t>(end - pages))}};
+}
+
 InputPacker::InputPacker(int max_outputs, int context)
     : max_outputs_(static_cast<size_t>(max_outputs)), sequence_pages_(static_cast<size_t>(pages_for(context))) {}
 

@@ -9,6 +9,7 @@
 #include "base/portable.h"
 #include "device/program.h"
 #include "graph/sampling.h"
+#include "models/model.h"
 
 namespace wayra {
 
@@ -57,6 +58,9 @@ struct InputLayout {
   size_t tokens, sources, slots, positions, row_starts, page_starts, output_rows, bias_rows, settings;
   size_t pages;  // last, since their number varies
   size_t end;
+
+  // The tokens, slots and sequences of a step, as tensors over the input buffer.
+  Batch batch(Graph& graph, Buffer& inputs, const StepShape& shape) const;
 };
 
 // Lays a step's inputs out for one upload.

@@ -77,17 +77,25 @@ std::string choose_gguf(const std::vector<std::string>& models, const std::strin
        printable(fmt::format("{}", fmt::join(models, ", ")), kMaxListBytes));
 }
 
+// sentence-transformers names a module's folder after its place and its class: 1_Pooling.
+bool is_pooling_config(const std::string& name) {
+  return !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) != 0 &&
+         name.substr(1) == "_Pooling/config.json";
+}
+
 Selection select_safetensors(const std::set<std::string>& names, const FileOpener& open) {
   const std::string single = "model.safetensors";
   const std::string index = "model.safetensors.index.json";
   require(names.contains(single) || names.contains(index), "there is neither a GGUF model nor a {}", single);
   require(names.contains("config.json"), "there are safetensors weights, but no config.json");
   Selection selection;
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                           "tokenizer.model", "special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt",
-                           "merges.txt", "chat_template.jinja", "chat_template.json"}) {
+  for (const char* name :
+       {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "tokenizer.model",
+        "special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt", "chat_template.jinja",
+        "chat_template.json", "modules.json", "sentence_bert_config.json"}) {
     if (names.contains(name)) selection.files.emplace_back(name);
   }
+  std::ranges::copy_if(names, std::back_inserter(selection.files), is_pooling_config);
   selection.files.push_back(names.contains(single) ? single : index);
   if (names.contains(single)) return selection;
   for (const std::string& shard : read_shard_names(open(index))) {

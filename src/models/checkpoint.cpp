@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/printable.h"
 #include "models/rope_scaling.h"
+#include "models/sentence_modules.h"
 #include "models/weights.h"
 
 namespace wayra {
@@ -17,10 +18,10 @@ struct NameParts {
   std::string pattern, layer, suffix;
 
   explicit NameParts(std::string_view name) : pattern(name) {
-    if (name.ends_with(".weight") || name.ends_with(".bias")) {
-      suffix = name.substr(name.rfind('.'));
-      pattern.resize(name.size() - suffix.size());
-    }
+    if (name.ends_with(".weight") || name.ends_with(".bias")) suffix = name.substr(name.rfind('.'));
+    if (name.ends_with(".gamma")) suffix = ".weight";  // the first BERT checkpoints' words for a norm's
+    if (name.ends_with(".beta")) suffix = ".bias";
+    if (!suffix.empty()) pattern.resize(name.rfind('.'));
     constexpr std::string_view kDigits = "0123456789";
     if (const size_t first = pattern.find_first_of(kDigits); first != std::string::npos) {
       layer = pattern.substr(first, pattern.find_first_not_of(kDigits, first) - first);
@@ -85,6 +86,8 @@ void Checkpoint::set_value(std::string_view key, Metadata::Value value) {
   file_.metadata.set(fmt::format("{}.{}", architecture_, key), std::move(value));
 }
 
+void Checkpoint::set_token_types(uint32_t count) { file_.metadata.set("tokenizer.ggml.token_type_count", count); }
+
 void Checkpoint::rename_tensors(std::string_view prefix, std::span<const Rename> renames) {
   std::vector<HostTensor> kept;
   for (HostTensor& tensor : file_.tensors) {
@@ -126,6 +129,17 @@ void Checkpoint::interleave_head_halves(std::string_view name, int64_t head_size
       }
     });
   }
+}
+
+void Checkpoint::widen(std::string_view name) {
+  for (HostTensor& tensor : file_.tensors) {
+    if (tensor.type == Type::F32 || NameParts(tensor.name).pattern != name) continue;
+    tensor = make_f32_tensor(tensor.name, tensor.shape, to_floats(tensor));
+  }
+}
+
+void Checkpoint::drop(std::string_view name) {
+  std::erase_if(file_.tensors, [&](const HostTensor& tensor) { return NameParts(tensor.name).pattern == name; });
 }
 
 void Checkpoint::tie_output(bool by_default) {
@@ -185,6 +199,22 @@ void Checkpoint::convert_yarn(const Config& rope, uint32_t context) {
       above != 0 && below != 0 ? yarn_magnitude(factor, above) / yarn_magnitude(factor, below) : usual;
   const double magnitude = rope.number("attention_factor", implied);
   if (magnitude != usual) set("rope.scaling.attn_factor", magnitude / usual);
+}
+
+void Checkpoint::convert_classifier() {
+  const Config names = config_.object("id2label");
+  std::vector<std::string> labels;
+  while (names.has(std::to_string(labels.size()))) labels.push_back(names.text(std::to_string(labels.size())));
+  if (labels.empty()) labels = {"LABEL_0", "LABEL_1"};
+  set_value("classifier.output_labels", std::move(labels));
+  set("pooling_type", static_cast<uint32_t>(Pooling::rank));
+}
+
+void Checkpoint::convert_sentence_modules() {
+  const std::optional<SentenceModules> modules = read_sentence_modules(file_.source);
+  if (!modules) return;
+  set("pooling_type", static_cast<uint32_t>(modules->pooling));
+  if (!modules->normalized) set_value("normalize_embeddings", false);
 }
 
 }  // namespace wayra

@@ -19,12 +19,21 @@ std::string shown(const Json& value) {
 
 }  // namespace
 
-Config::Config(const std::filesystem::path& path) : object_(std::make_shared<Json>(read_json_file(path))) {
-  require(object_->is_object(), "{} does not hold a JSON object", path.string());
+Config::Config(const std::filesystem::path& folder, const std::string& file)
+    : object_(std::make_shared<Json>(read_json_file(folder / file))), file_(file) {
+  require(object_->is_object(), "{} does not hold a JSON object", (folder / file).string());
 }
 
-Config::Config(std::shared_ptr<const Json> object, std::string path)
-    : object_(std::move(object)), path_(std::move(path)) {}
+Config::Config(std::shared_ptr<const Json> object, std::string file, std::string path)
+    : object_(std::move(object)), file_(std::move(file)), path_(std::move(path)) {}
+
+std::vector<Config> Config::list(const std::filesystem::path& folder, const std::string& file) {
+  const auto items = std::make_shared<const Json>(read_json_file(folder / file));
+  require(items->is_array(), "{} does not hold a JSON list", file);
+  std::vector<Config> objects;
+  for (const Json& item : *items) objects.push_back({{items, &item}, file, ""});
+  return objects;
+}
 
 bool Config::has(const std::string& key) const { return object_->contains(key) && !object_->at(key).is_null(); }
 bool Config::is_null(const std::string& key) const { return object_->contains(key) && !has(key); }
@@ -32,11 +41,11 @@ bool Config::is_null(const std::string& key) const { return object_->contains(ke
 template <class T>
 T Config::get(const std::string& key, bool (*fits)(const Json&), const char* kind, std::optional<T> fallback) const {
   if (!has(key)) {
-    if (!fallback) fail("config.json lacks {}{}", path_, key);
+    if (!fallback) fail("{} lacks {}{}", file_, path_, key);
     return *std::move(fallback);
   }
   const Json& value = object_->at(key);
-  if (!fits(value)) fail("{}{} in config.json is {}, but must be {}", path_, key, shown(value), kind);
+  if (!fits(value)) fail("{}{} in {} is {}, but must be {}", path_, key, file_, shown(value), kind);
   return value.get<T>();
 }
 
@@ -47,7 +56,7 @@ uint32_t Config::natural(const std::string& key, std::optional<uint32_t> fallbac
 
 uint32_t Config::count(const std::string& key, std::optional<uint32_t> fallback) const {
   const uint32_t value = natural(key, fallback);
-  require(value > 0, "{}{} in config.json must be above 0", path_, key);
+  require(value > 0, "{}{} in {} must be above 0", path_, key, file_);
   return value;
 }
 
@@ -74,11 +83,11 @@ std::vector<std::string> Config::texts(const std::string& key) const {
 Config Config::object(const std::string& key) const {
   Json value = get<Json>(
       key, [](const Json& held) { return held.is_object(); }, "an object", std::make_optional(Json::object()));
-  return {std::make_shared<Json>(std::move(value)), path_ + key + "."};
+  return {std::make_shared<Json>(std::move(value)), file_, path_ + key + "."};
 }
 
 void Config::refuse(const std::string& key) const {
-  fail("config.json sets {}{} to {}, which is not implemented", path_, key, shown(object_->at(key)));
+  fail("{} sets {}{} to {}, which is not implemented", file_, path_, key, shown(object_->at(key)));
 }
 
 }  // namespace wayra

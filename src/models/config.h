@@ -10,11 +10,14 @@
 
 namespace wayra {
 
-// An object in a Hugging Face config.json. A getter gives its fallback for a missing or null key, and throws an Error
-// that names the key if there is none, or if the value is of another kind.
+// An object in a Hugging Face config.json, or a file like it. A getter gives its fallback for a missing or null key,
+// and throws an Error that names the key if there is none, or if the value is of another kind.
 class Config {
  public:
-  explicit Config(const std::filesystem::path& path);
+  explicit Config(const std::filesystem::path& folder, const std::string& file = "config.json");
+
+  // The objects of a file that holds a list.
+  static std::vector<Config> list(const std::filesystem::path& folder, const std::string& file);
 
   bool has(const std::string& key) const;      // and it is not null
   bool is_null(const std::string& key) const;  // and not missing
@@ -31,12 +34,13 @@ class Config {
   [[noreturn]] void refuse(const std::string& key) const;
 
  private:
-  Config(std::shared_ptr<const nlohmann::json> object, std::string path);
+  Config(std::shared_ptr<const nlohmann::json> object, std::string file, std::string path);
 
   template <class T>
   T get(const std::string& key, bool (*fits)(const nlohmann::json&), const char* kind, std::optional<T> fallback) const;
 
   std::shared_ptr<const nlohmann::json> object_;
+  std::string file_;
   std::string path_;  // of this object within the file: "rope_scaling."
 };
 

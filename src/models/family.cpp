@@ -7,11 +7,11 @@
 
 namespace wayra {
 
-extern const Family kGpt2, kLlama, kQwen2, kQwen3;
+extern const Family kBert, kGpt2, kLlama, kQwen2, kQwen3;
 
 namespace {
 
-constexpr std::array kFamilies{&kGpt2, &kLlama, &kQwen2, &kQwen3};
+constexpr std::array kFamilies{&kBert, &kGpt2, &kLlama, &kQwen2, &kQwen3};
 
 template <class Names>
 const Family& find_family(std::string_view kind, std::string_view wanted, const Names& names_of) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string_view>
+#include <variant>
 
 #include "models/checkpoint.h"
 #include "models/parts.h"
@@ -11,7 +12,7 @@ namespace wayra {
 struct Family {
   std::string_view architecture;                // GGUF's general.architecture
   std::array<std::string_view, 2> model_types;  // in a Hugging Face config.json
-  layer::Decoder (*assemble)(Parts& parts);
+  std::variant<layer::Decoder (*)(Parts&), layer::Encoder (*)(Parts&)> assemble;
   void (*convert)(Checkpoint& checkpoint);
 };
 

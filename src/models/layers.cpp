@@ -24,6 +24,13 @@ std::array<Tensor, 3> project_heads(const Attention& layer, const Tensor& x) {
   return parts;
 }
 
+Tensor embed(const Weight* tokens, const Weight* positions, const Batch& batch, size_t layers) {
+  require(batch.tokens.graph != nullptr && batch.caches.size() == layers,
+          "a batch needs its tokens, and a cache for each of the model's {} layers", layers);
+  const Tensor x = get_rows(tokens->beside(batch.tokens), batch.tokens);
+  return positions != nullptr ? x + get_rows(positions->beside(x), batch.sequences.positions) : x;
+}
+
 }  // namespace
 
 Tensor Projection::operator()(const Tensor& x) const { return plus_bias(matmul(weight->beside(x), x), bias); }
@@ -60,16 +67,28 @@ Tensor FeedForward::operator()(const Tensor& x) const {
 }
 
 Tensor Decoder::operator()(const Batch& batch) const {
-  require(batch.tokens.graph != nullptr && batch.caches.size() == blocks.size(),
-          "a batch needs its tokens, and a cache for each of the model's {} layers", blocks.size());
-  Tensor x = get_rows(token_embedding->beside(batch.tokens), batch.tokens);
-  if (position_embedding != nullptr) x = x + get_rows(position_embedding->beside(x), batch.sequences.positions);
+  Tensor x = embed(token_embedding, position_embedding, batch, blocks.size());
   for (const Block& block : blocks) {
     const Tensor attended = block.attention(block.attention_norm(x), batch);
     x = block.attention.needed_rows(x, batch) + attended;
     x = x + block.feed_forward(block.feed_forward_norm(x));
   }
   return output(output_norm(x));
+}
+
+Tensor Encoder::operator()(const Batch& batch) const {
+  require(batch.token_types.graph != nullptr, "an encoder's batch needs its token types");
+  Tensor x = embed(token_embedding, position_embedding, batch, blocks.size());
+  if (type_embedding != nullptr) x = x + get_rows(type_embedding->beside(x), batch.token_types);
+  x = embedding_norm(x);
+  for (const Block& block : blocks) {
+    const Tensor attended = block.attention(x, batch);
+    x = block.attention_norm(block.attention.needed_rows(x, batch) + attended);
+    x = block.feed_forward_norm(x + block.feed_forward(x));
+  }
+  if (!batch.classify) return x;
+  if (!classifier || !classifier->pooler) fail("the model has no pooler and classifier");
+  return classifier->output(tanh((*classifier->pooler)(x)));
 }
 
 }  // namespace wayra::layer

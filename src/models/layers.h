@@ -69,4 +69,21 @@ struct Decoder {
   Tensor operator()(const Batch& batch) const;
 };
 
+struct Classifier {
+  std::optional<Projection> pooler;  // some files have lost it
+  Projection output;
+};
+
+// A transformer that sees each input whole, with a norm after each sublayer.
+struct Encoder {
+  const Weight* token_embedding = nullptr;
+  const Weight* type_embedding = nullptr;  // optional
+  const Weight* position_embedding = nullptr;
+  Norm embedding_norm;
+  std::vector<Block> blocks;
+  std::optional<Classifier> classifier;
+
+  Tensor operator()(const Batch& batch) const;
+};
+
 }  // namespace wayra::layer

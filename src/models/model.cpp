@@ -1,32 +1,37 @@
 #include "models/model.h"
 
+#include <type_traits>
+
 #include "base/error.h"
 #include "models/family.h"
 
 namespace wayra {
 namespace {
 
-class DecoderModel final : public Model {
+EncoderInfo describe_encoder(const layer::Encoder& network, Settings& settings) {
+  const std::optional<layer::Classifier>& classifier = network.classifier;
+  const int64_t unstated = static_cast<int>(classifier ? Pooling::rank : Pooling::none);
+  return {.width = network.token_embedding->shape[0],
+          .token_types = network.type_embedding != nullptr ? network.type_embedding->shape[1] : 0,
+          .labels = classifier ? classifier->output.weight->shape[1] : 0,
+          .has_pooler = classifier && classifier->pooler,
+          .pooling = static_cast<Pooling>(settings.choice("pooling_type", kPoolingNames.size(), unstated)),
+          .normalized = settings.flag("normalize_embeddings", true)};
+}
+
+class FamilyModel final : public Model {
  public:
   // Checks the file against its family, and reads no weights.
-  explicit DecoderModel(const ModelFile& file) try : weights_(file.tensors) {
+  explicit FamilyModel(const ModelFile& file) try : weights_(file.tensors) {
     const auto architecture = file.metadata.text("general.architecture");
     if (!architecture) fail("the key general.architecture is missing");
     const Family& family = family_of_architecture(*architecture);
     Settings settings(file.metadata, family.architecture);
-    Parts parts(settings, weights_);
-    decoder_ = family.assemble(parts);
+    std::visit([&](auto assemble) { this->take(assemble, settings); }, family.assemble);
     settings.require_understood();
     weights_.require_all_claimed();
 
-    info_ = {.architecture = *architecture,
-             .vocabulary = decoder_.token_embedding->shape[1],
-             .trained_context = parts.context(),
-             .learned_positions = decoder_.position_embedding != nullptr};
-    for (const layer::Block& block : decoder_.blocks) {
-      info_.layers.push_back(
-          {static_cast<int>(block.attention.head_size), static_cast<int>(block.attention.cache_heads)});
-    }
+    info_.architecture = *architecture;
     if (const auto* tokens = file.metadata.texts("tokenizer.ggml.tokens")) {
       require(std::ssize(*tokens) == info_.vocabulary, "the tokenizer has {} tokens, but token_embd.weight has {} rows",
               tokens->size(), info_.vocabulary);
@@ -38,20 +43,48 @@ class DecoderModel final : public Model {
   void load(Device& device, const std::function<void(double)>& progress) { weights_.load(device, progress); }
 
   const ModelInfo& info() const override { return info_; }
-  Tensor forward(const Batch& batch) const override { return decoder_(batch); }
+  Tensor forward(const Batch& batch) const override {
+    return std::visit([&](const auto& network) { return network(batch); }, network_);
+  }
 
  private:
+  template <class Network>
+  void take(Network (*assemble)(Parts&), Settings& settings) {
+    constexpr bool kCausal = std::is_same_v<Network, layer::Decoder>;
+    Parts parts(settings, weights_, kCausal);
+    const Network& network = network_.emplace<Network>(assemble(parts));
+    info_ = {.vocabulary = network.token_embedding->shape[1],
+             .trained_context = parts.context(),
+             .learned_positions = network.position_embedding != nullptr};
+    for (const layer::Block& block : network.blocks) {
+      info_.layers.push_back(
+          {static_cast<int>(block.attention.head_size), static_cast<int>(block.attention.cache_heads)});
+    }
+    if constexpr (!kCausal) info_.encoder = describe_encoder(network, settings);
+  }
+
   Weights weights_;
-  layer::Decoder decoder_;
+  std::variant<layer::Decoder, layer::Encoder> network_;
   ModelInfo info_;
 };
 
 }  // namespace
 
-ModelInfo describe_model(const ModelFile& file) { return DecoderModel(file).info(); }
+const EncoderInfo& ModelInfo::require_encoder() const {
+  if (!encoder)
+    fail("this {} model generates text; embeddings and reranking need an encoder, such as BERT", architecture);
+  return *encoder;
+}
+
+void ModelInfo::require_decoder() const {
+  require(!encoder, "this {} model is an encoder, so it cannot predict text; `wayra serve` embeds and reranks with it",
+          architecture);
+}
+
+ModelInfo describe_model(const ModelFile& file) { return FamilyModel(file).info(); }
 
 std::unique_ptr<Model> load_model(const ModelFile& file, Device& device, const std::function<void(double)>& progress) {
-  auto model = std::make_unique<DecoderModel>(file);
+  auto model = std::make_unique<FamilyModel>(file);
   model->load(device, progress);
   return model;
 }

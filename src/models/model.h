@@ -19,6 +19,8 @@ namespace wayra {
 struct CacheShape {
   int head_size = 0;
   int heads = 0;
+
+  Shape of_pages(int64_t pages) const { return {head_size, kPageTokens, heads, pages}; }
 };
 
 // A model that reads each input whole, in both directions. It embeds or scores text, and cannot generate any.
@@ -26,6 +28,7 @@ struct EncoderInfo {
   int64_t width = 0;
   int64_t token_types = 0;
   int64_t labels = 0;  // of its classifier; 0 without one
+  bool has_pooler = false;
   Pooling pooling = Pooling::none;
   bool normalized = true;  // its embeddings are meant to have length 1
 };
@@ -38,6 +41,10 @@ struct ModelInfo {
   bool learned_positions = false;  // positions past `trained_context` do not exist
   std::vector<CacheShape> layers;
   std::optional<EncoderInfo> encoder;  // if so, Embedder runs it in place of Engine
+
+  // Each throws an Error for the other kind of model.
+  const EncoderInfo& require_encoder() const;
+  void require_decoder() const;
 };
 
 // The inputs of one step: any number of tokens from any number of sequences.
@@ -51,6 +58,10 @@ struct Batch {
   Sequences<Tensor> sequences;
   std::optional<Tensor> output_rows;  // I32: the rows that need logits; all of them if absent
   std::vector<LayerCache> caches;
+
+  // Only for an encoder.
+  Tensor token_types;     // I32 [tokens]
+  bool classify = false;  // the output rows go on through the classifier
 };
 
 // A model with its weights on one device.
@@ -61,6 +72,7 @@ class Model {
   virtual const ModelInfo& info() const = 0;
 
   // Adds one step to the graph of `batch`, and returns its logits: F32 [vocabulary, output rows].
+  // An encoder's rows hold its last hidden states instead, or a logit for each label.
   virtual Tensor forward(const Batch& batch) const = 0;
 };
 

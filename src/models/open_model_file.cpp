@@ -29,7 +29,7 @@ ModelFile read_hugging_face_folder(const std::filesystem::path& folder) {
   ModelFile file{.source = folder.string()};
   require(std::filesystem::exists(folder / "config.json"),
           "{} is a folder with no config.json; give a GGUF file or a Hugging Face model's folder", file.source);
-  const Config config(folder / "config.json");
+  const Config config(folder);
   const Family& family = *within(file.source, [&] { return &family_of(config); });
   file.tensors = read_safetensors(folder);
   within(file.source, [&] {

@@ -19,9 +19,10 @@ int64_t read_head_size(Settings& settings, int64_t width) {
 
 }  // namespace
 
-Parts::Parts(Settings& settings, Weights& weights)
+Parts::Parts(Settings& settings, Weights& weights, bool causal)
     : settings_(settings),
       weights_(weights),
+      causal_(causal),
       blocks_(static_cast<int>(settings.count("block_count", kMaxLayers))),
       context_(settings.count("context_length", kMaxContext)),
       width_(settings.count("embedding_length", kMaxExtent)),
@@ -29,8 +30,8 @@ Parts::Parts(Settings& settings, Weights& weights)
   // Said here, since the first sign would otherwise be a missing tensor.
   require(!settings.is_set("expert_count"), "the model sets {}; mixtures of experts are not implemented",
           settings.full_name("expert_count"));
-  require(settings.flag("attention.causal", true), "{} is false; attention in both directions is not implemented",
-          settings.full_name("attention.causal"));
+  require(settings.flag("attention.causal", causal) == causal, "{} is {}, which this family does not implement",
+          settings.full_name("attention.causal"), !causal);
 }
 
 std::string Parts::name(int block, std::string_view part) { return fmt::format("blk.{}.{}", block, part); }
@@ -41,6 +42,11 @@ const Weight* Parts::token_embedding() {
 }
 
 const Weight* Parts::position_embedding() { return weights_.matrix("position_embd.weight", {width_, context_}); }
+
+const Weight* Parts::type_embedding() {
+  const std::string name = "token_types.weight";
+  return weights_.has(name) ? weights_.matrix(name, {width_, weights_.shape(name)[1]}) : nullptr;
+}
 
 layer::Norm Parts::rms_norm(const std::string& name, int64_t length) {
   const auto epsilon = static_cast<float>(settings_.positive("attention.layer_norm_rms_epsilon"));
@@ -78,7 +84,8 @@ layer::Attention Parts::attention(int block, const std::optional<layer::Rope>& r
       .index = block, .head_size = head_size_, .heads = heads, .cache_heads = cache_heads, .rope = rope};
   const bool scaled = settings_.is_set("attention.scale");
   layer.op.scale = static_cast<float>(scaled ? settings_.positive("attention.scale") : 1 / std::sqrt(head_size_));
-  if (settings_.is_set("attention.sliding_window")) {
+  layer.op.causal = causal_;
+  if (causal_ && settings_.is_set("attention.sliding_window")) {
     layer.op.window = static_cast<int>(settings_.count("attention.sliding_window", kMaxContext));
   }
 
@@ -102,9 +109,9 @@ layer::FeedForward Parts::swiglu(int block) {
           .down = projection(name(block, "ffn_down"), hidden, width_, Bias::if_present)};
 }
 
-layer::FeedForward Parts::gelu_mlp(int block) {
+layer::FeedForward Parts::gelu_mlp(int block, Tensor (*form)(const Tensor&)) {
   const int64_t hidden = settings_.layer_count("feed_forward_length", block);
-  return {.activation = gelu,
+  return {.activation = form,
           .up = projection(name(block, "ffn_up"), width_, hidden, Bias::required),
           .down = projection(name(block, "ffn_down"), hidden, width_, Bias::required)};
 }
@@ -112,6 +119,14 @@ layer::FeedForward Parts::gelu_mlp(int block) {
 layer::Projection Parts::output(const Weight* token_embedding) {
   if (!weights_.has("output.weight")) return {token_embedding};
   return projection("output", width_, token_embedding->shape[1], Bias::if_present);
+}
+
+std::optional<layer::Classifier> Parts::classifier() {
+  std::optional<layer::Projection> pooler;
+  if (weights_.has("cls.weight")) pooler = projection("cls", width_, width_, Bias::if_present);
+  if (!weights_.has("cls.output.weight")) return std::nullopt;
+  const int64_t labels = weights_.shape("cls.output.weight")[1];
+  return layer::Classifier{pooler, projection("cls.output", width_, labels, Bias::if_present)};
 }
 
 }  // namespace wayra

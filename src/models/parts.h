@@ -16,7 +16,7 @@ enum class Bias : uint8_t { if_present, required };
 // A `block` is the index of one of the model's layers.
 class Parts {
  public:
-  Parts(Settings& settings, Weights& weights);
+  Parts(Settings& settings, Weights& weights, bool causal);
 
   int blocks() const { return blocks_; }
   int64_t context() const { return context_; }
@@ -26,6 +26,7 @@ class Parts {
 
   const Weight* token_embedding();
   const Weight* position_embedding();
+  const Weight* type_embedding();  // null if the file has none
 
   layer::Norm rms_norm(const std::string& name);
   layer::Norm head_rms_norm(const std::string& name);
@@ -36,10 +37,12 @@ class Parts {
 
   layer::Attention attention(int block, const std::optional<layer::Rope>& rope, Bias bias);
   layer::FeedForward swiglu(int block);
-  layer::FeedForward gelu_mlp(int block);
+  layer::FeedForward gelu_mlp(int block, Tensor (*form)(const Tensor&) = gelu);
 
   // The embedding's own matrix, unless the file has another.
   layer::Projection output(const Weight* token_embedding);
+
+  std::optional<layer::Classifier> classifier();
 
  private:
   layer::Norm rms_norm(const std::string& name, int64_t length);
@@ -47,6 +50,7 @@ class Parts {
 
   Settings& settings_;
   Weights& weights_;
+  bool causal_;
   int blocks_;
   int64_t context_, width_, head_size_;
 };

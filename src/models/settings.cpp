@@ -17,6 +17,8 @@ using namespace std::string_view_literals;
 constexpr std::array kWeighty{"attention."sv,
                               "rope."sv,
                               "expert"sv,
+                              "moe_"sv,
+                              "classifier."sv,
                               "logit_scale"sv,
                               "residual_scale"sv,
                               "embedding_scale"sv,
@@ -30,6 +32,7 @@ constexpr std::array kWeighty{"attention."sv,
                               "loop."sv};
 
 constexpr std::array kHarmless{
+    "classifier.output_labels"sv,       // their names
     "attention.layer_norm_"sv,          // the epsilon of a norm that the family lacks
     "rope.scaling.finetuned"sv,         // a note
     "rope.scaling.yarn_beta_"sv,        // left over where YaRN is off
@@ -86,6 +89,13 @@ int64_t Settings::layer_count(std::string_view key, int layer, std::optional<int
   require(values[layer] >= 1 && values[layer] <= kMaxExtent, "{} is {} for layer {}, but must be from 1 to {}", name,
           values[layer], layer, kMaxExtent);
   return values[layer];
+}
+
+int64_t Settings::choice(std::string_view key, int64_t choices, int64_t fallback) {
+  const std::string name = use(key);
+  const int64_t value = metadata_.integer(name).value_or(fallback);
+  require(value >= 0 && value < choices, "{} is {}, but must be from 0 to {}", name, value, choices - 1);
+  return value;
 }
 
 double Settings::positive(std::string_view key, std::optional<double> fallback) {

@@ -30,6 +30,9 @@ class Settings {
   // From 1 to kMaxExtent. The file gives one value for all layers, or an array with one for each.
   int64_t layer_count(std::string_view key, int layer, std::optional<int64_t> fallback = {});
 
+  // From 0 to one less than `choices`.
+  int64_t choice(std::string_view key, int64_t choices, int64_t fallback);
+
   // Finite and above 0 as an f32.
   double positive(std::string_view key, std::optional<double> fallback = {});
 

@@ -9,6 +9,13 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
+DEVICES = {
+    "reference": ["--device", "reference"],
+    "cpu": ["--device", "cpu", "--threads", 2],
+    "cuda": ["--device", "cuda"],
+    "cuda_baseline": ["--device", "cuda", "--baseline-gpu"],
+}
+
 
 @pytest.fixture(scope="session")
 def bin_dir():
@@ -28,6 +35,13 @@ def wayra(bin_dir):
     return run
 
 
+@pytest.fixture(scope="session", params=DEVICES)
+def device(request, wayra):
+    if request.param.startswith("cuda") and "cuda0" not in wayra("devices").stdout:
+        pytest.skip("there is no CUDA device")
+    return DEVICES[request.param]
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = ROOT.parent / "shared" / "data"
@@ -43,7 +57,8 @@ def hub_model():
 
     def download(name, weights=True):
         patterns = ["*.json", "*.txt", "*.jinja", "tokenizer.model"] + ["model*.safetensors"] * weights
-        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        # Of the subfolders, only 1_Pooling is needed.
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["[!1]*/*"]))
 
     return download
 

@@ -141,7 +141,7 @@ def test_takes_all_splits(user, hub, make_gguf):
 
 @pytest.mark.parametrize("shards", [["model.safetensors"], ["part-0.safetensors", "part-1.safetensors"]])
 def test_takes_only_what_a_safetensors_model_needs(user, hub, shards):
-    needed = safetensors_files(shards)
+    needed = safetensors_files(shards) | {"modules.json": b"[]", "1_Pooling/config.json": b"{ }"}
     others = ["README.md", "pytorch_model.bin", "consolidated.safetensors", "onnx/config.json", "mmproj.gguf"]
     hub.files = needed | {name: name.encode() for name in others}
     assert f"in_{shards[-1]}" in user.get()

@@ -10,17 +10,11 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from conftest import DEVICES
 
 VOCABULARY = 320
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 150)  # into a third page
 TEXT = "The wind came down from the mountains in 1887, and nobody in the valley could say why it was so warm. "
-
-DEVICES = {
-    "reference": ["--device", "reference"],
-    "cpu": ["--device", "cpu", "--threads", 2],
-    "cuda": ["--device", "cuda"],
-    "cuda_baseline": ["--device", "cuda", "--baseline-gpu"],
-}
 
 # Prefill chunk, tokens fed as decode steps, and the first position whose logits are asked for.
 SCHEDULES = [(512, 0, 0), (37, 30, 0), (64, 3, 140)]
@@ -78,10 +72,13 @@ def write_tokenizer(folder):
 
 
 def random_model(variant):
-    """Its weights are large enough that attention is sharp, and that every bias and norm matters."""
     family, settings = VARIANTS[variant]
     config = transformers.AutoConfig.for_model(family, bos_token_id=0, eos_token_id=0, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    return randomized(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
+
+
+def randomized(model):
+    """Its weights are large enough that attention is sharp, and that every bias and norm matters."""
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.named_parameters():
         is_scale = weight.ndim == 1 and name.endswith("weight")
@@ -114,13 +111,6 @@ def checkpoint(tmp_path_factory):
         return folder, transformers_logits(folder, TOKENS)
 
     return make
-
-
-@pytest.fixture(scope="module", params=DEVICES)
-def device(request, wayra):
-    if request.param.startswith("cuda") and "cuda0" not in wayra("devices").stdout:
-        pytest.skip("there is no CUDA device")
-    return DEVICES[request.param]
 
 
 @pytest.fixture
@@ -208,7 +198,7 @@ def test_older_spelling_of_rope(variant, scaling, checkpoint, edited, logits):
 @pytest.mark.parametrize(
     ("variant", "changes", "message"),
     [
-        ("llama", {"model_type": "mamba"}, "'mamba' is not implemented; these are: gpt2, llama, mistral, qwen2, qwen3"),
+        ("llama", {"model_type": "mamba"}, "'mamba' is not implemented; these are: bert, gpt2, llama, mistral, qwen2"),
         ("llama", {"hidden_act": "relu"}, "sets hidden_act to 'relu'"),
         ("llama", {"quantization_config": {"quant_method": "awq"}}, "sets quantization_config"),
         ("llama", rope("dynamic", factor=2.0), "sets rope_parameters.rope_type to 'dynamic'"),

@@ -128,7 +128,7 @@ TEST(ModelFiles, BadSettingsAreNamed) {
   };
   const Change changes[] = {
       {"general.architecture", std::string("mamba"),
-       "tiny.gguf: the architecture 'mamba' is not implemented; these are: gpt2, llama, qwen2, qwen3"},
+       "tiny.gguf: the architecture 'mamba' is not implemented; these are: bert, gpt2, llama, qwen2, qwen3"},
       {"llama.block_count", 0U, "llama.block_count is 0, but must be from 1 to 4096"},
       {"llama.block_count", uint64_t{1} << 40, "llama.block_count is 1099511627776"},
       {"llama.block_count", 4000U, "blk.2.attn_norm.weight is missing"},
