@@ -56,7 +56,8 @@ struct AffineBlocks {
   using Dot = ByteDot<kAffine>;
   static constexpr int kBlock = kAffine.block;
   static constexpr int kRuns = kBlock / kRun;
-  static constexpr int kSteps = kRuns;
+  static constexpr int kSteps = kRuns;                                                 // of the prefetcher
+  static constexpr int kTilesForCopy = high_field(kAffine.bits, 0).width > 0 ? 2 : 4;  // two fields cost more to unpack
   static constexpr int kGroups = kBlock / kAffine.group;
   static constexpr int kChain = Dot::kChainQuads * kQuad;
   static constexpr bool kTwoLevel = kAffine.two_level();

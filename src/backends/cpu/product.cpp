@@ -20,8 +20,13 @@ constexpr size_t kPieceBytes = 20 << 10;
 // Up to this many tokens the weights' way from memory is the limit, so they are read in order.
 constexpr int kFewTokens = 16;
 
-// `Blocks` is AffineBlocks or FloatBlocks. Rows are cut into pieces, and tokens into tiles; a token left over is a
-// tile of its own. Inputs lie in the order of their use: [piece][tile][block][token].
+// Tokens are cut into whole tiles, then a pair and a single one as needed.
+constexpr int tile_width(int64_t token, int64_t tokens) {
+  return token < tokens / kTileTokens * kTileTokens ? kTileTokens : token < tokens / 2 * 2 ? 2 : 1;
+}
+
+// `Blocks` is AffineBlocks or FloatBlocks. Rows are cut into pieces. Inputs lie in the order of their use:
+// [piece][tile][block][token].
 template <class Blocks>
 struct PanelProduct {
   using Input = typename Blocks::Input;
@@ -32,7 +37,7 @@ struct PanelProduct {
 
   static void prepare(const float* x, int token, const ProductShape& shape, std::byte* inputs) {
     const int64_t blocks = ceil_div(shape.length, kBlock);
-    const int tile_tokens = token < shape.tokens / kTileTokens * kTileTokens ? kTileTokens : 1;
+    const int tile_tokens = tile_width(token, shape.tokens);
     const int within = token % tile_tokens;
     for (int64_t block = 0; block < blocks; ++block) {
       const int64_t first = block / kPieceBlocks * kPieceBlocks;
@@ -70,19 +75,27 @@ struct PanelProduct {
 
   static void multiply_piece(const Packed* piece, int64_t count, const Input* inputs, int64_t tokens, bool first_piece,
                              float* sums, const Packed* next) {
-    const int64_t tiles = tokens / kTileTokens + tokens % kTileTokens;
+    const int64_t whole_tiles = tokens / kTileTokens;
+    const int64_t tiles = whole_tiles + ceil_div<int64_t>(tokens % kTileTokens, 2);
     Prefetcher ahead(next, count * sizeof(Packed), tiles * count * Blocks::kSteps);
-    int64_t token = 0;
-    if (tokens >= kTileTokens) {
-      Unpacked unpacked[kPieceBlocks];
-      for (int64_t block = 0; block < count; ++block) Blocks::unpack(piece[block], unpacked[block]);
-      for (; token + kTileTokens <= tokens; token += kTileTokens) {
-        multiply_tile<kTileTokens>(unpacked, count, inputs + token * count, first_piece, sums + token * kStripRows,
-                                   ahead);
+    Unpacked unpacked[kPieceBlocks];
+    // A few tiles each unpack the weights in their registers; more share one unpacked copy.
+    const bool copied = whole_tiles >= Blocks::kTilesForCopy;
+    for (int64_t block = 0; copied && block < count; ++block) Blocks::unpack(piece[block], unpacked[block]);
+    for (int64_t token = 0; token < tokens;) {
+      const int width = tile_width(token, tokens);
+      const Input* x = inputs + token * count;
+      float* y = sums + token * kStripRows;
+      if (width == 1) {
+        multiply_tile<1>(piece, count, x, first_piece, y, ahead);
+      } else if (width == 2) {
+        multiply_tile<2>(piece, count, x, first_piece, y, ahead);
+      } else if (copied) {
+        multiply_tile<kTileTokens>(unpacked, count, x, first_piece, y, ahead);
+      } else {
+        multiply_tile<kTileTokens>(piece, count, x, first_piece, y, ahead);
       }
-    }
-    for (; token < tokens; ++token) {
-      multiply_tile<1>(piece, count, inputs + token * count, first_piece, sums + token * kStripRows, ahead);
+      token += width;
     }
   }
 
