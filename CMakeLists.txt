@@ -41,9 +41,9 @@ wayra_layer(engine wayra_models wayra_plan wayra_cache)
 wayra_layer(cli wayra_engine wayra_hub CLI11::CLI11 PkgConfig::libedit)
 target_compile_definitions(wayra_cli PUBLIC CLI11_COMPILE)  # see src/cli/cli11.cpp
 
-# The template interpreter is no hot loop either.
-file(GLOB jinja_sources src/text/jinja/*.cpp src/text/chat_template.cpp)
-set_source_files_properties(${jinja_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+# Templates, schemas and replies are no hot loops either.
+file(GLOB chat_sources src/text/jinja/*.cpp src/text/chat_template.cpp src/text/grammar/*schema*.cpp src/text/reply/*.cpp)
+set_source_files_properties(${chat_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 # The encoders must round alike on every processor, and their selects vectorize only if arithmetic cannot trap.
 target_compile_options(wayra_quant PRIVATE -ffp-contract=off -fno-trapping-math)

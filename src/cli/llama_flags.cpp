@@ -38,8 +38,8 @@ constexpr Missing kMissing[] = {
      -1},
     {"--gan,--grp-attn-n", 1},
     {"--rope-scaling,--rope-scale,--rope-freq-base,--rope-freq-scale,--override-kv,--lora,--lora-scaled,"
-     "--control-vector,--control-vector-scaled,--samplers,--sampler-seq,--sampling-seq,--grammar,--grammar-file,-j,"
-     "--json-schema,--jf,--json-schema-file,--context-shift,--in-prefix,--in-prefix-bos,--in-suffix,--no-jinja,"
+     "--control-vector,--control-vector-scaled,--samplers,--sampler-seq,--sampling-seq,"
+     "--context-shift,--in-prefix,--in-prefix-bos,--in-suffix,--no-jinja,"
      "--chat-template,--prompt-cache,--md,--model-draft,--mm,--mmproj,--image,--audio,--mu,--model-url,--hff,--hf-file,"
      "--hft,--hf-token,--bf,--binary-file,--hellaswag,--winogrande,--multiple-choice"},
 };

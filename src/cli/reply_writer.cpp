@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cli/terminal.h"
+#include "engine/grammar_constraint.h"
 #include "text/stop_matcher.h"
 #include "text/utf8_stream.h"
 
@@ -36,7 +37,13 @@ std::string Reply::speed_line() const {
 }
 
 ReplyWriter::ReplyWriter(Engine& engine, const Tokenizer& tokenizer, ReplyOptions options)
-    : engine_(engine), tokenizer_(tokenizer), options_(std::move(options)), sequence_(engine.open()) {
+    : engine_(engine),
+      tokenizer_(tokenizer),
+      options_(std::move(options)),
+      sequence_(engine.open()),
+      grammars_(tokenizer) {
+  // A faulty grammar is reported before anything has been typed.
+  if (!options_.grammar.empty()) grammars_.compile(options_.grammar);
   if (!options_.ignore_eos) return;
   for (const TokenId token : tokenizer.end_tokens()) {
     options_.sampling.logit_bias.push_back({token, -std::numeric_limits<float>::infinity()});
@@ -46,8 +53,9 @@ ReplyWriter::ReplyWriter(Engine& engine, const Tokenizer& tokenizer, ReplyOption
 Reply ReplyWriter::write(std::vector<TokenId> prompt) {
   const auto start = std::chrono::steady_clock::now();
   Reply reply{.prompt_tokens = std::ssize(prompt)};
-  reply.cached_tokens =
-      engine_.submit(sequence_, {std::move(prompt), options_.max_tokens, tokenizer_.end_tokens(), options_.sampling});
+  Request request{std::move(prompt), options_.max_tokens, tokenizer_.end_tokens(), options_.sampling};
+  if (!options_.grammar.empty()) request.constraint = grammar_constraint(grammars_.compile(options_.grammar));
+  reply.cached_tokens = engine_.submit(sequence_, std::move(request));
   reply.prompt_tokens -= reply.cached_tokens;
   ++options_.sampling.seed;  // so that a question asked again after /clear is not answered alike
 

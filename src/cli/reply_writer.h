@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "text/grammar/grammar.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace wayra::cli {
@@ -16,6 +17,7 @@ struct ReplyOptions {
   bool ignore_eos = false;
   bool show_control = false;  // print control tokens too
   SamplingOptions sampling;
+  std::string grammar;  // GBNF, or empty
 };
 
 struct Reply {
@@ -41,6 +43,7 @@ class ReplyWriter {
   const Tokenizer& tokenizer_;
   ReplyOptions options_;
   SequenceId sequence_;
+  GrammarCompiler grammars_;
 };
 
 }  // namespace wayra::cli

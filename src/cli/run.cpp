@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/conversation.h"
 #include "cli/engine_flags.h"
+#include "cli/grammar_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
 #include "cli/prompt_input.h"
@@ -21,6 +22,7 @@ struct RunFlags {
   ModelFlags model;
   EngineFlags engine;
   SamplingFlags sampling;
+  GrammarFlags grammar;
   SpeculationFlags speculation;
   ReplyOptions reply;
   std::string prompt, prompt_file, system_prompt, system_prompt_file, template_file, template_variables;
@@ -61,6 +63,7 @@ ConversationOptions conversation_options(const RunFlags& flags, const Metadata& 
 ReplyOptions reply_options(const RunFlags& flags, const ModelFile& file) {
   ReplyOptions options = flags.reply;
   for (std::string& stop : options.stops) stop = flags.unescaped(stop);
+  options.grammar = flags.grammar.gbnf();
   options.sampling = flags.sampling.options(file.metadata, describe_model(file).vocabulary);
   return options;
 }
@@ -167,6 +170,7 @@ void add_run(CLI::App& app) {
   add_reply_flags(command, *flags);
   flags->engine.add_to(command);
   flags->sampling.add_to(command);
+  flags->grammar.add_to(command);
   flags->speculation.add_to(command);
   add_llama_flags(command);
   command.callback([flags] { run(*flags); });

@@ -27,6 +27,8 @@ class GrammarMatcher {
 
   // Whether the text so far is a whole sentence of the grammar.
   bool complete() const;
+  // Whether it is, and nothing can be added to it.
+  bool finished() const;
 
  private:
   std::unique_ptr<State> state_;
