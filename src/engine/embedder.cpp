@@ -18,6 +18,8 @@ Pooling checked_pooling(const EncoderInfo& model, std::optional<Pooling> wanted)
   require(model.has_pooler,
           "this file has a classifier but not the pooler before it (cls.weight), which llama.cpp's converter drops, so "
           "its scores would be wrong; run the model's Hugging Face folder, or convert that with `wayra quantize`");
+  // RoBERTa and DistilBERT files also say `bert`, but frame a pair or pool it in other ways.
+  require(model.token_types > 1, "this model has no token type for a second text; only BERT itself can rerank");
   require(model.labels == 1, "this model's classifier has {} labels, but reranking needs one score", model.labels);
   return pooling;
 }

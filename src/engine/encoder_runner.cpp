@@ -65,16 +65,18 @@ std::future<std::vector<std::byte>> EncoderRunner::run(std::span<const EncoderIn
     step.sequences.push_back({.tokens = input.tokens, .pages = free_pages, .outputs = 1});
     free_pages = free_pages.subspan(pages_for(step.sequences.back().length()));
     types.insert(types.end(), input.tokens.size() - input.second_text_tokens, 0);
-    // A model with one type was trained on pairs that have only that.
-    types.insert(types.end(), input.second_text_tokens, model_.info().require_encoder().token_types > 1 ? 1 : 0);
+    types.insert(types.end(), input.second_text_tokens, 1);
     result_rows += rows(input);
   }
   const StepShape shape = shape_of(static_cast<int>(types.size()), static_cast<int>(inputs.size()));
   const auto& [program, executable] = compiled(shape);
   device_.upload(*inputs_, packer_.layout(shape).tokens * sizeof(int32_t), packer_.pack(step, shape));
   device_.upload(*token_types_, 0, std::as_bytes(std::span(types)));
-  if (profile_ == nullptr) executable->run();
-  if (profile_ != nullptr) add_to_profile(*profile_, program, step, executable->profile());
+  if (profile_ == nullptr) {
+    executable->run();
+  } else {
+    add_to_profile(*profile_, program, step, executable->profile());
+  }
   for (const Traffic& traffic : program_traffic(program)) bytes_read_ += traffic.weights_and_cache(step);
   return device_.download(*rows_, 0, byte_size(Type::F32, {width_, result_rows}));
 }

@@ -11,6 +11,7 @@ import gguf
 import httpx
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 import transformers
 from conftest import DEVICES
@@ -200,6 +201,16 @@ def test_refused_folder(modules, changes, message, copied, embed):
 )
 def test_refused_input(labels, inputs, flags, message, checkpoint, embed):
     assert message in embed(checkpoint(labels), inputs, *flags, status=1)
+
+
+def test_oldest_spelling_of_a_checkpoint(checkpoint, copied, embed):
+    tensors = {
+        "bert." + name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta"): data
+        for name, data in safetensors.numpy.load_file(copied / "model.safetensors").items()
+    }
+    heads = {name: np.ones(3, np.float32) for name in ("cls.predictions.bias", "cls.seq_relationship.weight")}
+    safetensors.numpy.save_file(tensors | heads, copied / "model.safetensors")
+    assert np.array_equal(embed(copied, TEXTS), embed(checkpoint(), TEXTS))
 
 
 def test_text_spells_no_control_token(checkpoint, embed):
