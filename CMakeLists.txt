@@ -24,6 +24,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
+include(cmake/page.cmake)
 
 wayra_layer(base fmt::fmt Threads::Threads)
 wayra_layer(quant wayra_base)
