@@ -72,7 +72,8 @@ Runner::Runner(const Model& model, Device& device, const RunnerOptions& options)
   const int sequences = options_.max_sequences;
   const int outputs = std::min(options_.max_outputs, max_tokens_);
   const StepShape prefill{Phase::prefill, max_tokens_, sequences, outputs};
-  const StepShape decode{Phase::decode, std::min(sequences + kReplayRows, max_tokens_), sequences, outputs, true, true};
+  const int decode_rows = std::min(sequences + kReplayRows, max_tokens_);
+  const StepShape decode{Phase::decode, decode_rows, sequences, std::min(outputs, decode_rows), true, true};
   inputs_ = device.allocate(packer_.layout(prefill).end * sizeof(int32_t));
   logits_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, outputs}));
   biases_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, sequences}));

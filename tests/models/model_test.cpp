@@ -98,12 +98,11 @@ TEST(Families, ALayerIsFiveSteps) {
   }
 }
 
-TEST(Families, AStepWithoutLogitsEndsAtTheLastAppend) {
+TEST(Families, AStepWithoutLogitsEndsAtTheLastAttention) {
   Sketch sketch;
   const auto model = load_model(tiny_file("llama", 1), sketch.device);
   forward(sketch, *model, 7, 7);
-  EXPECT_EQ(sketch.labels(),
-            (Labels{"GET_ROWS F32 32", "linear F32+F32 32->16+16", "ROPE F32 8", "SET_ROWS F32 8", "SET_ROWS F32 8"}));
+  EXPECT_EQ(sketch.labels(), (Labels{"GET_ROWS F32 32", "linear F32+F32+F32 32->32+16+16", "attention F16 4/2x8"}));
 }
 
 TEST(Families, LoadsATiedEmbeddingOnceAndReportsProgress) {
