@@ -3,6 +3,7 @@ project(wayra VERSION 0.1.0 LANGUAGES CXX)
 
 option(WAYRA_TESTS "Build the tests" ON)
 option(WAYRA_FUZZ "Build the fuzzers in tests/fuzz, and everything with sanitizers; needs Clang" OFF)
+option(WAYRA_TSAN "Also run the tests of the scheduler and the service under ThreadSanitizer" OFF)
 set(WAYRA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever nvcc is found")
 
 set(CMAKE_CXX_STANDARD 20)

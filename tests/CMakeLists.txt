@@ -26,6 +26,18 @@ wayra_tests(text wayra_text)
 wayra_tests(models wayra_models wayra_plan)
 wayra_tests(engine wayra_engine)
 
+# Only the code that the service's threads meet in is compiled again; these objects come before the libraries' own.
+if(WAYRA_TSAN)
+  set(watched cache/page_pool cache/prefix_cache engine/channel engine/engine engine/scheduler engine/service)
+  list(TRANSFORM watched REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
+  add_executable(test_threads ${watched} engine/fakes.cpp engine/scheduler_test.cpp engine/service_test.cpp)
+  target_include_directories(test_threads PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_options(test_threads PRIVATE -g1 -fsanitize=thread)
+  target_link_options(test_threads PRIVATE -fsanitize=thread)
+  target_link_libraries(test_threads PRIVATE wayra_engine GTest::gmock_main)
+  add_test(NAME threads COMMAND test_threads)
+endif()
+
 # The harness's loops over data would otherwise take longer than the code under test.
 set_source_files_properties(backends/case.cpp backends/comparison.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 

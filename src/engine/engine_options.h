@@ -9,6 +9,7 @@ struct SpeculationOptions {
   const Model* draft = nullptr;  // on the same device; it must outlive the engine
   int max_tokens = 7;            // in one draft
   int min_tokens = 0;            // a shorter draft is dropped
+  bool adaptive = true;          // false drafts all it can, whether that pays or not
 
   bool enabled() const { return (lookup || draft != nullptr) && max_tokens > 0; }
 };

@@ -87,13 +87,14 @@ Speculator::Seat& Speculator::seat_of(const Scheduler::Sequence& sequence) {
 
 // The longest draft for each sequence of a step.
 int Speculator::row_limit(int sequences) const {
-  if (sequences == 0 || sequences != plain_sequences_ || plain_steps_due_ > 0) return 0;
+  if (sequences == 0 || (options_.adaptive && (sequences != plain_sequences_ || plain_steps_due_ > 0))) return 0;
   return std::min(options_.max_tokens, max_rows_ / sequences - 1);
 }
 
 // A lookup costs less than the draft model, so it goes first.
 Speculator::Choice Speculator::choose(const Scheduler::Sequence& sequence, int limit) {
   const auto length_for = [&](Source source) {
+    if (!options_.adaptive) return limit;
     const int length = cost_of(source).best_length(seat_of(sequence).acceptance[source].rate(), limit);
     return length >= options_.min_tokens ? length : 0;
   };

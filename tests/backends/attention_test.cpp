@@ -1,5 +1,8 @@
+#include <numeric>
+
 #include "backends/backend_test.h"
 #include "backends/forms.h"
+#include "base/portable.h"
 
 namespace wayra::harness {
 namespace {
@@ -11,6 +14,7 @@ constexpr std::array kCacheTypes{Type::F16, Type::F32};
 
 // Ends fall before, on and after the edges of pages.
 const Batch kRaggedDecode{{0, 1}, {63, 1}, {64, 1}, {200, 1}, {5, 1}};
+const Batch kDrafts{{0, 8}, {61, 5}, {9, 1}, {1021, 8}, {300, 64}};
 const Batch kRaggedPrefill{{0, 70}, {130, 1}, {59, 5}, {64, 19}, {0, 1}};
 
 const Batch& ragged(Phase phase) { return phase == Phase::decode ? kRaggedDecode : kRaggedPrefill; }
@@ -126,6 +130,54 @@ TEST_P(Backends, AttentionOverManyPages) {
                                        {Phase::prefill, crowd}}) {
       const AttentionForm form{.sequences = batch, .cache = cache};
       compare_fused(form.describe(), phase, on_random_heads(form));
+    }
+  }
+}
+
+TEST_P(Backends, AttentionOfSeveralDecodeTokensInASequence) {
+  for (const Type cache : kCacheTypes) {
+    for (const Batch& batch : {Batch{{510, 4}}, kDrafts}) {
+      const AttentionForm form{.sequences = batch, .cache = cache};
+      compare_fused(form.describe(), Phase::decode, on_random_heads(form));
+    }
+  }
+}
+
+// Eight tokens from `start` on, `rows` at a time.
+void decode_eight_tokens(Case& c, int start, int rows) {
+  constexpr int kTokens = 8;
+  constexpr int64_t kHead = 128;
+  std::vector<int32_t> pages(ceil_div(start + kTokens, kPageTokens));
+  std::iota(pages.begin(), pages.end(), 0);
+  const Shape shape{kHead, kPageTokens, 2, std::ssize(pages)};
+  const Tensor keys = c.floats(shape, c.noise(shape.elements()), Type::F16);
+  const Tensor values = c.floats(shape, c.noise(shape.elements()), Type::F16);
+  const Tensor q = c.random({kHead, 8, kTokens}, 2);
+  const Tensor k = c.random({kHead, 2, kTokens});
+  const Tensor v = c.random({kHead, 2, kTokens});
+  for (int first = 0; first < kTokens; first += rows) {
+    std::vector<int32_t> positions(rows);  // and slots, since the pages are in order
+    std::iota(positions.begin(), positions.end(), start + first);
+    const Tensor slots = c.integers(positions);
+    const Sequences<Tensor> batch{c.integers(positions), c.integers({0, rows}), c.integers({0}), c.integers(pages)};
+    cache_append(keys, slice(k, 2, first, rows), slots);
+    cache_append(values, slice(v, 2, first, rows), slots);
+    const Tensor mixed = attention(slice(q, 2, first, rows), keys, values, batch, {0.1F, 0});
+    for (int row = 0; row < rows; ++row) {
+      c.check(fmt::format("token {}", first + row), cast(slice(mixed, 2, row, 1), Type::F32), kExact);
+    }
+  }
+}
+
+// Speculation rests on this.
+TEST_P(Backends, AttentionGivesDecodeTokensTheBitsTheyHaveOneAtATime) {
+  for (const int start : {0, 60, 508, 4092}) {
+    const auto in_steps_of = [&](int rows) {
+      return run_on(*device_, Phase::decode, [&](Case& c) { decode_eight_tokens(c, start, rows); });
+    };
+    const Outcome single = in_steps_of(1);
+    for (const int rows : {2, 8}) {
+      expect_alike(fmt::format("{} rows from position {}", rows, start), in_steps_of(rows), single);
     }
   }
 }

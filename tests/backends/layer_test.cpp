@@ -59,6 +59,7 @@ void for_each_model(const std::function<void(Phase, const Layers&)>& visit) {
   using Batch = std::vector<AttentionForm::Sequence>;
   for (const auto& [phase, batch] : {std::pair{Phase::decode, Batch{{130, 1}}},
                                      {Phase::decode, {{70, 1}, {0, 1}, {300, 1}}},
+                                     {Phase::decode, {{60, 6}, {9, 2}}},
                                      {Phase::prefill, {{0, 75}, {100, 6}}}}) {
     const AttentionForm half{.sequences = batch, .head_size = 64, .heads = 4, .cache_heads = 2};
     AttentionForm full = half;

@@ -7,60 +7,11 @@
 #include <map>
 
 #include "base/error.h"
-#include "engine/fakes.h"
+#include "engine/rig.h"
 #include "engine/scorer.h"
 
 namespace wayra {
 namespace {
-
-using Tokens = std::vector<int32_t>;
-
-struct Outcome {
-  Tokens tokens;
-  std::optional<Finish> finish;
-  std::string error;
-};
-
-struct Rig {
-  explicit Rig(bool asynchronous = false, int chunk = 512, const EngineOptions& options = {.context = 256})
-      : device(asynchronous, chunk), model(device), engine(model, device, options) {}
-
-  SequenceId start(const Request& request) {
-    const SequenceId id = engine.open();
-    engine.submit(id, request);
-    return id;
-  }
-
-  void step() {
-    for (const Event& event : engine.step()) {
-      Outcome& outcome = outcomes[event.sequence];
-      EXPECT_FALSE(outcome.finish) << "an event came after the end";
-      if (event.token) outcome.tokens.push_back(*event.token);
-      outcome.finish = event.finish;
-      outcome.error = event.error;
-    }
-  }
-
-  Outcome finish(SequenceId id) {
-    while (engine.busy()) step();
-    return std::exchange(outcomes[id], {});
-  }
-
-  FakeDevice device;
-  TinyModel model;
-  Engine engine;
-  std::map<SequenceId, Outcome> outcomes;
-};
-
-// By itself, in one chunk, on a synchronous device.
-Outcome alone(const Request& request) {
-  Rig rig;
-  return rig.finish(rig.start(request));
-}
-
-Request greedy(int prompt, int max_tokens, unsigned seed = 1) {
-  return {.prompt = random_tokens(prompt, seed), .max_tokens = max_tokens, .sampling = {.temperature = 0}};
-}
 
 // With nothing cached: the whole text in one step, and its logits sampled on the host.
 int32_t recompute_next(const Tokens& tokens, const SamplingOptions& sampling) {
@@ -72,7 +23,6 @@ int32_t recompute_next(const Tokens& tokens, const SamplingOptions& sampling) {
   return Sampler().sample(result.logits(0), sampling, tokens);
 }
 
-class EngineTest : public testing::TestWithParam<bool> {};
 INSTANTIATE_TEST_SUITE_P(, EngineTest, testing::Bool(),
                          [](const auto& test) { return test.param ? "Asynchronous" : "Synchronous"; });
 
@@ -199,12 +149,25 @@ TEST_P(EngineTest, KeepsABoundedNumberOfExecutables) {
   EXPECT_EQ(rig.device.compilations, 102);
 }
 
+TEST_P(EngineTest, SharingAndPreemptionChangeNoText) {
+  Rig rig(GetParam(), 64, {.context = 256, .pages = 7, .max_sequences = 4, .share_prefixes = true});
+  std::map<SequenceId, Request> requests;
+  for (unsigned index = 0; index < 8; ++index) {
+    Request request{.prompt = random_tokens(101, index % 2), .max_tokens = 110, .sampling = {.seed = index / 4}};
+    if (index % 3 == 0) request.sampling.logit_bias = {{static_cast<int32_t>(index), 3}};
+    requests[rig.start(request)] = request;
+  }
+  for (const auto& [id, request] : requests) EXPECT_EQ(rig.finish(id).tokens, alone(request).tokens);
+  EXPECT_GT(rig.engine.scheduler().preemptions(), 0);
+}
+
 TEST(Engine, RefusesWhatItCannotServe) {
   Rig rig;
   const SequenceId id = rig.engine.open();
   EXPECT_THROW(rig.engine.submit(id, {}), Error);
   EXPECT_THROW(rig.engine.submit(id, {.prompt = {TinyModel::kVocabulary}}), Error);
   EXPECT_THROW(rig.engine.submit(id, {.prompt = {1}, .sampling = {.top_p = NAN}}), Error);
+  EXPECT_THROW(rig.engine.submit(id, {.prompt = {1}, .top_logprobs = kMaxTopLogprobs + 1}), Error);
   EXPECT_FALSE(rig.engine.busy());
   EXPECT_THROW(Rig(false, 512, {.context = TinyModel::kPositions + 1}), Error);
 }

@@ -12,12 +12,15 @@ constexpr int kRows[] = {TinyModel::kVocabulary, TinyModel::kPositions, kWidth, 
 
 }  // namespace
 
-TinyModel::TinyModel(Device& device) {
+TinyModel::TinyModel(Device& device, float weight_error) {
   std::mt19937 random(7);
   std::normal_distribution<float> normal(0, 0.5F);
   for (const int rows : kRows) {
     const auto values = std::make_shared<std::vector<float>>(static_cast<size_t>(rows) * kWidth);
-    for (float& value : *values) value = normal(random);
+    for (float& value : *values) {
+      value = normal(random);
+      value += weight_error * std::sin(1000 * value);
+    }
     if (weights_.empty()) values->back() = NAN;
     weights_.push_back(device.load_weight({"w", Type::F32, {kWidth, rows}, std::as_bytes(std::span(*values)), values}));
   }
@@ -54,6 +57,7 @@ class FakeDevice::Queued : public Executable {
   Queued(FakeDevice& device, std::unique_ptr<Executable> inner) : device_(device), inner_(std::move(inner)) {}
 
   void run() override {
+    if (device_.before_run) device_.before_run();
     ++device_.runs;
     device_.queue_.emplace_back([this] { inner_->run(); });
   }
@@ -69,11 +73,12 @@ class FakeDevice::Queued : public Executable {
 };
 
 DeviceInfo FakeDevice::info() const {
-  return {.name = "fake", .asynchronous = asynchronous_, .prefill_chunk = prefill_chunk_};
+  return {.name = "fake", .free_bytes = free_bytes, .asynchronous = asynchronous_, .prefill_chunk = prefill_chunk_};
 }
 
 std::unique_ptr<Buffer> FakeDevice::allocate(size_t bytes) {
   ++allocations;
+  allocated_bytes += bytes;
   return inner_->allocate(bytes);
 }
 

@@ -18,7 +18,7 @@ class TinyModel : public Model {
   static constexpr int kPositions = 512;
   static constexpr int32_t kPoisonedToken = kVocabulary - 1;  // its embedding is NaN, and it is never predicted
 
-  explicit TinyModel(Device& device);
+  explicit TinyModel(Device& device, float weight_error = 0);
 
   const ModelInfo& info() const override { return info_; }
   Tensor forward(const Batch& batch) const override;
@@ -47,6 +47,9 @@ class FakeDevice : public Device {
   int allocations = 0, compilations = 0, uploads = 0, runs = 0;
   int idle_waits = 0;  // waits that left the device with nothing to do
   size_t downloaded_bytes = 0;
+  size_t allocated_bytes = 0;  // freed ones included
+  size_t free_bytes = 0;       // as `info` reports it
+  std::function<void()> before_run;
 
  private:
   class Queued;

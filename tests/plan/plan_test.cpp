@@ -88,6 +88,13 @@ TEST_F(Planning, FusesAttentionWrittenInAnyOrder) {
   EXPECT_EQ(labels(), (Labels{"linear F16+F16+F16 32->32+32+32", "attention F16 1/1x32"}));
 }
 
+TEST_F(Planning, FusesAttentionWhoseCachesAloneAreWanted) {
+  cache_append(values, head(project(x)), slots);
+  cache_append(keys, turn(project(x)), slots);
+  silu(attention(turn(project(x)), keys, values, sequences, {1, 0}));
+  EXPECT_EQ(labels(), (Labels{"linear F16+F16+F16 32->32+32+32", "attention F16 1/1x32"}));
+}
+
 TEST_F(Planning, LeavesOutRotationsThatDiffer) {
   cache_append(keys, turn(x, 2), slots);
   cache_append(values, head(x), slots);
