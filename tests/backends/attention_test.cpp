@@ -143,19 +143,24 @@ TEST_P(Backends, AttentionOfSeveralDecodeTokensInASequence) {
   }
 }
 
-// Eight tokens from `start` on, `rows` at a time.
+// Eight tokens from `start` on, `rows` at a time. Each step has caches of its own, which hold all eight already.
 void decode_eight_tokens(Case& c, int start, int rows) {
   constexpr int kTokens = 8;
   constexpr int64_t kHead = 128;
   std::vector<int32_t> pages(ceil_div(start + kTokens, kPageTokens));
   std::iota(pages.begin(), pages.end(), 0);
-  const Shape shape{kHead, kPageTokens, 2, std::ssize(pages)};
-  const Tensor keys = c.floats(shape, c.noise(shape.elements()), Type::F16);
-  const Tensor values = c.floats(shape, c.noise(shape.elements()), Type::F16);
-  const Tensor q = c.random({kHead, 8, kTokens}, 2);
-  const Tensor k = c.random({kHead, 2, kTokens});
-  const Tensor v = c.random({kHead, 2, kTokens});
+  const Shape shape{kHead, kPageTokens, 1, std::ssize(pages)};
+  const std::vector<float> key_data = c.noise(shape.elements());
+  const std::vector<float> value_data = c.noise(shape.elements());
+  const auto own_rows = [&](const std::vector<float>& all) {
+    return c.floats({kHead, 1, kTokens}, {all.begin() + start * kHead, all.begin() + (start + kTokens) * kHead});
+  };
+  const Tensor q = c.random({kHead, 4, kTokens}, 2);
+  const Tensor k = own_rows(key_data);
+  const Tensor v = own_rows(value_data);
   for (int first = 0; first < kTokens; first += rows) {
+    const Tensor keys = c.floats(shape, key_data, Type::F16);
+    const Tensor values = c.floats(shape, value_data, Type::F16);
     std::vector<int32_t> positions(rows);  // and slots, since the pages are in order
     std::iota(positions.begin(), positions.end(), start + first);
     const Tensor slots = c.integers(positions);
@@ -171,7 +176,7 @@ void decode_eight_tokens(Case& c, int start, int rows) {
 
 // Speculation rests on this.
 TEST_P(Backends, AttentionGivesDecodeTokensTheBitsTheyHaveOneAtATime) {
-  for (const int start : {0, 60, 508, 4092}) {
+  for (const int start : {0, 60, 508, 2044}) {
     const auto in_steps_of = [&](int rows) {
       return run_on(*device_, Phase::decode, [&](Case& c) { decode_eight_tokens(c, start, rows); });
     };

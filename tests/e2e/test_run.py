@@ -96,6 +96,22 @@ def test_template_variables_reach_the_template(run, tmp_path):
     assert run("-p", "three, four,", "-n", 4, "--temp", 0, *flags).stdout == run(*COUNTING, "-n", 4).stdout + "\n"
 
 
+@pytest.mark.parametrize("sampling", [["--temp", 0], ["-s", 3], ["-s", 3, "--repeat-penalty", 1.05]])
+def test_speculation_changes_no_text(run, converted, sampling):
+    flags = ["--raw", "-p", "Mary had a little lamb, whose fleece was white as snow. " * 3, "-n", 32, *sampling]
+    plain = run(*flags).stdout
+    for method in (["--spec-type", "ngram-simple"], ["-md", converted(CHAT, "Q4_0"), "--draft-max", 16]):
+        done = run(*flags, *method)
+        assert done.stdout == plain
+        if sampling[0] == "--temp":
+            assert int(re.search(r"drafts: (\d+) of", done.stderr)[1]) > 0
+
+
+def test_a_draft_model_with_other_tokens_is_refused(run, hub_model):
+    error = run(*COUNTING, "-md", hub_model(PLAIN), status=1).stderr
+    assert "the draft model's vocabulary has 50257 tokens but the model's has 49152" in error
+
+
 def test_stop_strings(run):
     whole = run(*COUNTING, "-n", 8).stdout
     assert whole.startswith(" five, six, seven,")

@@ -47,8 +47,8 @@ class FakeDevice : public Device {
   int allocations = 0, compilations = 0, uploads = 0, runs = 0;
   int idle_waits = 0;  // waits that left the device with nothing to do
   size_t downloaded_bytes = 0;
-  size_t allocated_bytes = 0;  // freed ones included
-  size_t free_bytes = 0;       // as `info` reports it
+  size_t allocated_bytes = 0;           // freed ones included
+  size_t free_bytes = size_t{1} << 30;  // as `info` reports it
   std::function<void()> before_run;
 
  private:

@@ -1,11 +1,13 @@
 #include "engine/service.h"
 
+#include <algorithm>
 #include <atomic>
 #include <semaphore>
 #include <thread>
 
 #include "engine/memory_plan.h"
 #include "engine/rig.h"
+#include "file_helpers.h"
 
 namespace wayra {
 namespace {
@@ -187,6 +189,14 @@ TEST(Service, ADeviceThatFailsFailsEveryRequestAndSaysWhy) {
   EXPECT_EQ(read_all(streams[1]).finish, Finish::failed);
 }
 
+TEST(MemoryPlan, RefusesACacheThatDoesNotFit) {
+  FakeDevice device(false, 32);
+  const TinyModel model(device);
+  device.free_bytes = 60'000;
+  EXPECT_TRUE(fails_saying("a KV cache of 512 tokens takes", [&] { plan_memory(model, device, {.context = 512}); }));
+  EXPECT_EQ(plan_memory(model, device, {.context = 256}).pages, 4);
+}
+
 TEST(MemoryPlan, FitsTheDeviceAndNothingIsAllocatedLater) {
   for (const size_t kibibytes : {160, 250, 100'000}) {
     FakeDevice device(true, 32);
@@ -197,12 +207,15 @@ TEST(MemoryPlan, FitsTheDeviceAndNothingIsAllocatedLater) {
     EXPECT_EQ(options.pages, pages_for(options.context) * (kibibytes > 250 ? 40 : 1));
 
     device.allocated_bytes = 0;
-    Service service(model, device, {options});
+    Engine engine(model, device, options);
     const size_t at_load = device.allocated_bytes;
     EXPECT_LE(at_load, device.free_bytes);
-    std::vector<Stream> streams = service.submit({greedy(options.context, 1), greedy(3, 40), greedy(40, 20)});
-    for (Stream& stream : streams) EXPECT_EQ(read_all(stream).finish, Finish::length);
-    EXPECT_TRUE(service.drain(kPatience));
+    for (const Request& request : {greedy(options.context, 1), greedy(3, 40), greedy(40, 20)})
+      engine.submit(engine.open(), request);
+    int finished = 0;
+    while (engine.busy())
+      finished += static_cast<int>(std::ranges::count(engine.step(), Finish::length, &Event::finish));
+    EXPECT_EQ(finished, 3);
     EXPECT_EQ(device.allocated_bytes, at_load);
   }
 }
