@@ -107,7 +107,7 @@ void ThreadPool::take_tasks(int thread) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
   }
-  if (done > 0 && (unfinished_ -= done) == 0) finished_.notify();
+  if (done > 0 && unfinished_.fetch_sub(done) == done) finished_.notify();
 }
 
 }  // namespace wayra

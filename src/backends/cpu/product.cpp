@@ -57,16 +57,16 @@ struct PanelProduct {
                                          float* sums, Prefetcher& prefetcher) {
     Prefetcher ahead = prefetcher;  // a copy stays in registers
     Floats tile[kTokens][2];
-    WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
-      WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
+    WAYRA_UNROLL for (int64_t token = 0; token < kTokens; ++token) {
+      WAYRA_UNROLL for (int64_t half = 0; half < 2; ++half) {
         tile[token][half] = first_piece ? hn::Zero(kF32) : hn::Load(kF32, sums + token * kStripRows + half * kLanes);
       }
     }
     for (int64_t block = 0; block < count; ++block) {
       Blocks::multiply(blocks[block], inputs + block * kTokens, tile, ahead);
     }
-    WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
-      WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
+    WAYRA_UNROLL for (int64_t token = 0; token < kTokens; ++token) {
+      WAYRA_UNROLL for (int64_t half = 0; half < 2; ++half) {
         hn::Store(tile[token][half], kF32, sums + token * kStripRows + half * kLanes);
       }
     }

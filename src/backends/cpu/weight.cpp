@@ -59,7 +59,7 @@ void write_block(const uint8_t* source, const RowOfBlock& target) {
     uint32_t lines[kAffine.bits] = {};
 #pragma GCC unroll 8
     for (int quad = 0; quad < kRunQuads; ++quad) {
-      auto word = load_unaligned<uint32_t>(codes + quad * kQuad);
+      auto word = load_unaligned<uint32_t>(codes + ptrdiff_t{quad} * kQuad);
       for (const CodeField field : {low_field(kAffine.bits, quad), high_field(kAffine.bits, quad)}) {
         if (field.width == 0) continue;
         lines[field.line] |= (word & field.mask() * 0x01010101U) << field.shift;
