@@ -40,7 +40,9 @@ wayra_layer(cache wayra_base)
 wayra_layer(text wayra_formats PkgConfig::pcre2 PkgConfig::utf8proc)
 wayra_layer(models wayra_device wayra_text)
 wayra_layer(engine wayra_models wayra_plan wayra_cache)
-wayra_layer(cli wayra_engine wayra_hub CLI11::CLI11 PkgConfig::libedit)
+wayra_layer(server wayra_engine wayra_page httplib::httplib OpenSSL::Crypto)
+target_compile_definitions(wayra_server PRIVATE WAYRA_VERSION="${PROJECT_VERSION}")
+wayra_layer(cli wayra_server wayra_hub CLI11::CLI11 PkgConfig::libedit)
 target_compile_definitions(wayra_cli PUBLIC CLI11_COMPILE)  # see src/cli/cli11.cpp
 
 # Templates, schemas and replies are no hot loops either.

@@ -7,6 +7,7 @@ namespace wayra::cli {
 // Each adds a subcommand whose callback does the work. Wrong usage throws a CLI::Error, a failure a wayra::Error.
 // Declare a flag such as -dev as "--dev": main accepts either spelling.
 void add_run(CLI::App& app);
+void add_serve(CLI::App& app);
 void add_bench(CLI::App& app);
 void add_tokenize(CLI::App& app);
 void add_quantize(CLI::App& app);

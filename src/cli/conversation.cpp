@@ -16,6 +16,8 @@ Json message_of(const char* role, const std::string& content) {
   return {{"role", role}, {"content", to_valid_utf8(content)}};
 }
 
+}  // namespace
+
 Json template_variables(const ConversationOptions& options) {
   const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
     require(depth <= kMaxVariableDepth, "--chat-template-kwargs is nested more than {} deep", kMaxVariableDepth);
@@ -28,16 +30,13 @@ Json template_variables(const ConversationOptions& options) {
   return variables;
 }
 
-}  // namespace
-
 Conversation::Conversation(const Tokenizer& tokenizer, const ConversationOptions& options)
     : tokenizer_(tokenizer),
       system_prompt_(options.system_prompt),
       messages_(std::make_unique<Json>()),
       variables_(std::make_unique<Json>(template_variables(options))) {
-  const auto spelling = [&](std::optional<TokenId> token) { return std::string(token ? tokenizer.bytes(*token) : ""); };
   if (options.chat_template) {
-    template_.emplace(*options.chat_template, spelling(tokenizer.bos()), spelling(tokenizer.eos()));
+    template_.emplace(*options.chat_template, tokenizer.spelling(tokenizer.bos()), tokenizer.spelling(tokenizer.eos()));
   }
   require(template_ || !system_prompt_,
           "the model has no chat template, so it takes no system prompt; give one with --chat-template-file");

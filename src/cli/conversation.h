@@ -18,6 +18,9 @@ struct ConversationOptions {
   std::optional<bool> thinking;
 };
 
+// An object. Throws an Error if the variables do not parse.
+nlohmann::ordered_json template_variables(const ConversationOptions& options);
+
 // The messages so far, and the prompt that they make.
 class Conversation {
  public:

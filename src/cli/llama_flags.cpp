@@ -13,7 +13,9 @@ constexpr std::string_view kTuningSwitches =
     "--kv-offload,--nkvo,--no-kv-offload,--op-offload,--no-op-offload,--nopo,--kvu,--kv-unified,--no-kvu,"
     "--no-kv-unified,--swa-full,--warmup,--no-warmup,--perf,--no-perf,--bs,--backend-sampling,--no-context-shift,"
     "--no-display-prompt,--simple-io,--log-disable,--log-prefix,--no-log-prefix,--log-timestamps,--no-log-timestamps,"
-    "-v,--verbose,--progress,--cmoe,--cpu-moe,--mmap,--mmp,--fa,--flash-attn,--fit,--co,--color,--log-colors";
+    "-v,--verbose,--progress,--cmoe,--cpu-moe,--mmap,--mmp,--fa,--flash-attn,--fit,--co,--color,--log-colors,"
+    "--metrics,--cb,--cont-batching,--nocb,--no-cont-batching,--slots,--no-slots,--cache-idle-slots,"
+    "--no-cache-idle-slots,--no-mmproj";
 
 // The last two lines have no effect while the samplers they belong to are off.
 constexpr std::string_view kTuningOptions =
@@ -21,6 +23,8 @@ constexpr std::string_view kTuningOptions =
     "--Crb,--cpu-range-batch,--cpu-strict,--cpu-strict-batch,--prio,--prio-batch,--poll,--poll-batch,--numa,--np,"
     "--parallel,--dt,--defrag-thold,--sm,--split-mode,--ts,--tensor-split,--ot,--override-tensor,--ncmoe,--n-cpu-moe,"
     "--fitt,--fit-target,--fitc,--fit-ctx,--lv,--verbosity,--log-verbosity,--keep,--cram,--cache-ram,"
+    "--threads-http,--to,--timeout,--cache-reuse,--sps,--slot-prompt-similarity,--ctxcp,--ctx-checkpoints,"
+    "--swa-checkpoints,--tags,"
     "--xtc-threshold,--dry-base,--dry-allowed-length,--dry-penalty-last-n,--dry-sequence-breaker,--adaptive-decay,"
     "--dynatemp-exp,--mirostat-lr,--mirostat-ent";
 
@@ -41,7 +45,9 @@ constexpr Missing kMissing[] = {
      "--control-vector,--control-vector-scaled,--samplers,--sampler-seq,--sampling-seq,"
      "--context-shift,--in-prefix,--in-prefix-bos,--in-suffix,--no-jinja,"
      "--chat-template,--prompt-cache,--md,--model-draft,--mm,--mmproj,--image,--audio,--mu,--model-url,--hff,--hf-file,"
-     "--hft,--hf-token,--bf,--binary-file,--hellaswag,--winogrande,--multiple-choice"},
+     "--hft,--hf-token,--bf,--binary-file,--hellaswag,--winogrande,--multiple-choice,--path,"
+     "--api-prefix,--ssl-key-file,--ssl-cert-file,--props,--slot-save-path,--media-path,--models-dir,--models-preset,"
+     "--sleep-idle-seconds,--skip-chat-parsing,--spm-infill,--tools,--reuse-port"},
 };
 
 // Hidden options, one for each name that is still free.

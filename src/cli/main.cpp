@@ -36,6 +36,7 @@ int run_command(int argc, char** argv) {
   app.option_defaults()->take_last();
   app.require_subcommand(1);
   wayra::cli::add_run(app);
+  wayra::cli::add_serve(app);
   wayra::cli::add_bench(app);
   wayra::cli::add_perplexity(app);
   wayra::cli::add_tokenize(app);

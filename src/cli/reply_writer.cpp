@@ -3,13 +3,11 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
-#include <limits>
 
 #include "base/error.h"
 #include "cli/terminal.h"
 #include "engine/grammar_constraint.h"
-#include "text/stop_matcher.h"
-#include "text/utf8_stream.h"
+#include "text/reply_text.h"
 
 namespace wayra::cli {
 namespace {
@@ -44,10 +42,7 @@ ReplyWriter::ReplyWriter(Engine& engine, const Tokenizer& tokenizer, ReplyOption
       grammars_(tokenizer) {
   // A faulty grammar is reported before anything has been typed.
   if (!options_.grammar.empty()) grammars_.compile(options_.grammar);
-  if (!options_.ignore_eos) return;
-  for (const TokenId token : tokenizer.end_tokens()) {
-    options_.sampling.logit_bias.push_back({token, -std::numeric_limits<float>::infinity()});
-  }
+  if (options_.ignore_eos) options_.sampling.ban(tokenizer.end_tokens());
 }
 
 Reply ReplyWriter::write(std::vector<TokenId> prompt) {
@@ -59,11 +54,10 @@ Reply ReplyWriter::write(std::vector<TokenId> prompt) {
   reply.prompt_tokens -= reply.cached_tokens;
   ++options_.sampling.seed;  // so that a question asked again after /clear is not answered alike
 
-  Utf8Stream characters;
-  StopMatcher stops(options_.stops);
-  while (engine_.busy() && !stops.stopped() && !Terminal::interrupted()) {
+  ReplyText text(options_.stops);
+  while (engine_.busy() && !text.stop() && !Terminal::interrupted()) {
     for (const Event& event : engine_.step()) {
-      if (stops.stopped()) break;
+      if (text.stop()) break;
       require(event.finish != Finish::failed, "{}", event.error);
       reply.context_full = event.finish == Finish::context_full;
       if (!event.token) continue;
@@ -72,12 +66,11 @@ Reply ReplyWriter::write(std::vector<TokenId> prompt) {
       reply.to_last_token = std::chrono::steady_clock::now() - start;
       if (++reply.reply_tokens == 1) reply.to_first_token = reply.to_last_token;
       const bool hidden = event.finish == Finish::end_token || tokenizer_.is_control(*event.token);
-      if (!hidden || options_.show_control) show(stops.push(characters.push(tokenizer_.bytes(*event.token))), reply);
+      if (!hidden || options_.show_control) show(text.push(tokenizer_.bytes(*event.token)), reply);
     }
   }
   engine_.cancel(sequence_);
-  show(stops.push(characters.finish()), reply);
-  show(stops.finish(), reply);
+  show(text.finish(), reply);
   return reply;
 }
 

@@ -1,7 +1,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/text_file.h"
+#include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
 #include "cli/engine_flags.h"
@@ -24,9 +24,9 @@ struct RunFlags {
   SamplingFlags sampling;
   GrammarFlags grammar;
   SpeculationFlags speculation;
+  TemplateFlags chat_template;
   ReplyOptions reply;
-  std::string prompt, prompt_file, system_prompt, system_prompt_file, template_file, template_variables;
-  std::string reasoning = "auto";
+  std::string prompt, prompt_file, system_prompt, system_prompt_file;
   int context = 0;
   bool escape = true;
   bool raw = false;
@@ -48,15 +48,10 @@ std::optional<std::string> first_message(const RunFlags& flags) {
 }
 
 ConversationOptions conversation_options(const RunFlags& flags, const Metadata& metadata) {
-  ConversationOptions options{.variables = flags.template_variables};
-  if (flags.has("--chat-template-file")) {
-    options.chat_template = read_text_file(flags.template_file);
-  } else if (!flags.raw) {
-    options.chat_template = metadata.text("tokenizer.chat_template");
-  }
+  ConversationOptions options = flags.chat_template.options(metadata);
+  if (flags.raw) options.chat_template.reset();
   if (flags.has("--sys")) options.system_prompt = flags.system_prompt;
   if (flags.has("--sysf")) options.system_prompt = read_prompt_file(flags.system_prompt_file);
-  if (flags.reasoning != "auto") options.thinking = flags.reasoning == "on";
   return options;
 }
 
@@ -135,28 +130,10 @@ void add_prompt_flags(CLI::App& command, RunFlags& flags) {
   system->excludes(raw);
   command.add_option("--sysf,--system-prompt-file", flags.system_prompt_file, "A file that holds it")
       ->excludes(system, raw);
-  command.add_option("--chat-template-file", flags.template_file, "A Jinja template to use instead of the model's")
-      ->excludes(raw);
-  command.add_option("--chat-template-kwargs", flags.template_variables, "A JSON object of variables for the template");
-  command.add_option("--rea,--reasoning", flags.reasoning, "Sets the template's enable_thinking")
-      ->check(CLI::IsMember({"on", "off", "auto"}));
+  flags.chat_template.add_to(command);
+  raw->excludes("--chat-template-file");
   command.add_flag("-i,--interactive,--cnv,--conversation", flags.interactive, "Go on chatting after -p or -f");
   command.add_flag("--st,--single-turn", flags.single_turn, "Leave the chat after one reply");
-}
-
-void add_reply_flags(CLI::App& command, RunFlags& flags) {
-  command
-      .add_option("-n,--predict,--n-predict", flags.reply.max_tokens, "The most tokens in a reply (default: no limit)")
-      ->check(CLI::Range(-2, kMaxCacheTokens));
-  command
-      .add_option("-c,--ctx-size", flags.context, "Context in tokens (default: the model's, as far as memory allows)")
-      ->check(CLI::Range(0, kMaxCacheTokens));
-  // Not a list option, which would read "[END]" as a list.
-  const auto add_stop = [&flags](const std::string& stop) { flags.reply.stops.push_back(stop); };
-  command.add_option_function<std::string>("-r,--reverse-prompt", add_stop, "Stop before this text; may be repeated")
-      ->trigger_on_parse();
-  command.add_flag("--ignore-eos", flags.reply.ignore_eos, "Ban the tokens that end a reply");
-  command.add_flag("--sp,--special", flags.reply.show_control, "Print control tokens too");
 }
 
 }  // namespace
@@ -167,7 +144,7 @@ void add_run(CLI::App& app) {
   flags->command = &command;
   flags->model.add_to(command);
   add_prompt_flags(command, *flags);
-  add_reply_flags(command, *flags);
+  add_reply_flags(command, flags->reply, flags->context);
   flags->engine.add_to(command);
   flags->sampling.add_to(command);
   flags->grammar.add_to(command);

@@ -19,6 +19,8 @@ class SamplingFlags {
   // is wrong usage.
   SamplingOptions options(const Metadata& metadata, int64_t vocabulary) const;
 
+  bool has_seed() const { return seed_ != -1; }
+
  private:
   const CLI::App* command_ = nullptr;
   SamplingOptions given_;

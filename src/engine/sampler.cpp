@@ -40,6 +40,10 @@ SampleSettings settings_for(const SamplingOptions& options, int64_t position) {
 
 }  // namespace
 
+void SamplingOptions::ban(std::span<const int32_t> tokens) {
+  for (const int32_t token : tokens) logit_bias.push_back({token, -kInfinity});
+}
+
 void SamplingOptions::validate(int64_t vocabulary) const {
   for (const auto& [token, bias] : logit_bias) {
     require(token >= 0 && token < vocabulary, "the logit bias names token {}, but the vocabulary has {} tokens", token,

@@ -28,6 +28,8 @@ struct SamplingOptions {
   float temperature = 0.8F;  // 0 or less is greedy
   uint64_t seed = 0;
 
+  void ban(std::span<const int32_t> tokens);
+
   // Throws an Error that names a value out of range.
   void validate(int64_t vocabulary) const;
 };

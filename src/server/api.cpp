@@ -19,9 +19,9 @@ HttpResponse health(const Call& call) {
 HttpResponse metrics(const Call& call) {
   const ServedModel& model = call.model;
   const int encoding = model.embedder_requests;
-  const ServiceMetrics figures = model.service != nullptr
-                                     ? model.service->metrics()
-                                     : ServiceMetrics{.running = std::min(encoding, 1), .waiting = std::max(encoding - 1, 0)};
+  const ServiceMetrics figures =
+      model.service != nullptr ? model.service->metrics()
+                               : ServiceMetrics{.running = std::min(encoding, 1), .waiting = std::max(encoding - 1, 0)};
   return {.content_type = "text/plain; version=0.0.4", .body = to_prometheus(figures, model.latencies)};
 }
 
@@ -112,7 +112,8 @@ HttpResponse Api::answer(const HttpRequest& request) const {
   const Route& route = find_route(method, request.path);
   if (route.endpoint != health) access_.check_key(request);
   ServedModel* model = model_;
-  if (model == nullptr) throw ApiError(Status::unavailable, "Loading model");  // llama.cpp's words, which clients look for
+  if (model == nullptr)
+    throw ApiError(Status::unavailable, "Loading model");  // llama.cpp's words, which clients look for
   const Json body = method == "POST" ? parse_body(request.read_body()) : Json::object();
   const Field fields(body);
   fields.object();

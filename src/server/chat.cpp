@@ -68,7 +68,8 @@ void Chat::read_openai_messages(const Field& field) {
     for (const char* key : {"name", "tool_call_id"}) {
       if (const Field value = given[key]) message[key] = value.text();
     }
-    if (const Field text = given.first_of({"reasoning_content", "reasoning"})) message["reasoning_content"] = text.text();
+    if (const Field text = given.first_of({"reasoning_content", "reasoning"}))
+      message["reasoning_content"] = text.text();
     for (const char* key : {"audio", "function_call"}) {
       if (given[key]) given[key].refuse_as_missing_feature();
     }

@@ -87,13 +87,15 @@ Embeddings embed(const Call& call, const Field& input, bool allow_unpooled) {
   Inputs inputs(call);
   const bool several = input.is_array() && !input.json().front().is_number();
   for (const Field& item : several ? input.items() : std::vector{input}) {
-    inputs.add(item.is_array() ? EncoderInput{read_tokens(item, model)} : text_input(model.tokenizer, item.text()), item);
+    inputs.add(item.is_array() ? EncoderInput{read_tokens(item, model)} : text_input(model.tokenizer, item.text()),
+               item);
   }
   const auto width = static_cast<size_t>(embedder.width());
   if (unpooled && inputs.tokens() * width > kMaxUnpooledValues) {
     input.refuse(fmt::format("would give more than the limit of {} numbers", kMaxUnpooledValues));
   }
-  return {inputs.run<std::vector<float>>([&](auto some) { return embedder.embed(some, norm); }), width, inputs.tokens()};
+  return {inputs.run<std::vector<float>>([&](auto some) { return embedder.embed(some, norm); }), width,
+          inputs.tokens()};
 }
 
 Scores score(const Call& call, const Field& query, const std::vector<Field>& documents) {

@@ -63,7 +63,8 @@ const std::string& Field::text() const {
 
 const std::string& Field::one_of(std::initializer_list<std::string_view> choices) const {
   if (std::ranges::count(choices, text()) == 0) {
-    refuse(fmt::format("must be '{}', not '{}'", fmt::join(choices, "' or '"), printable(text())));
+    refuse(
+        fmt::format("must be '{}', not '{}'", fmt::join(choices.begin(), choices.end(), "' or '"), printable(text())));
   }
   return text();
 }

@@ -103,16 +103,17 @@ void export_response(HttpResponse from, httplib::Response& to) {
     if (!from.body.empty()) to.set_content(std::move(from.body), from.content_type);
     return;
   }
-  to.set_chunked_content_provider(from.content_type, [stream = std::move(from.stream)](size_t, httplib::DataSink& sink) {
-    try {
-      // To httplib, an empty write is the end.
-      stream([&](std::string_view text) { return text.empty() || sink.write(text.data(), text.size()); });
-    } catch (const std::exception&) {
-      return false;  // breaks the connection, so the client knows that the reply is not whole
-    }
-    sink.done();
-    return true;
-  });
+  to.set_chunked_content_provider(
+      from.content_type, [stream = std::move(from.stream)](size_t, httplib::DataSink& sink) {
+        try {
+          // To httplib, an empty write is the end.
+          stream([&](std::string_view text) { return text.empty() || sink.write(text.data(), text.size()); });
+        } catch (const std::exception&) {
+          return false;  // breaks the connection, so the client knows that the reply is not whole
+        }
+        sink.done();
+        return true;
+      });
 }
 
 // The usual soft limit of 1,024 is below the number of connections.

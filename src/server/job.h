@@ -20,7 +20,7 @@ struct Job {
   void read_stops(const Field& field);
   void read_limit(const Field& field);
   void read_logprobs(bool wanted, const Field& alternatives);  // any alternatives make them wanted
-  void read_response_format(const Field& field);  // OpenAI's
+  void read_response_format(const Field& field);               // OpenAI's
   void ask_for_any_object(const Field& asked_by);
   void ask_for_schema(const Field& field);
 

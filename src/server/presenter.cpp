@@ -40,8 +40,8 @@ HttpResponse respond(const Call& call, const Job& job, const std::shared_ptr<Pre
   const auto generation = std::make_shared<Generation>(call.model, job);
   if (job.stream) {
     return {.content_type = presenter->stream_type(),
-            .stream = [generation, presenter, left = call.client_left](
-                          const Send& send) { stream(*generation, *presenter, send, left); },
+            .stream = [generation, presenter,
+                       left = call.client_left](const Send& send) { stream(*generation, *presenter, send, left); },
             // The second keeps nginx from holding the events back.
             .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
   }

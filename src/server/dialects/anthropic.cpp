@@ -135,8 +135,9 @@ class MessagePresenter final : public Presenter {
   }
 
   Json empty_message(const Usage& usage) const {
-    return {{"id", "msg_" + id},        {"type", "message"},      {"role", "assistant"},      {"model", model.name},
-            {"content", Json::array()}, {"stop_reason", nullptr}, {"stop_sequence", nullptr}, {"usage", usage_of(usage)}};
+    return {{"id", "msg_" + id},        {"type", "message"},        {"role", "assistant"},
+            {"model", model.name},      {"content", Json::array()}, {"stop_reason", nullptr},
+            {"stop_sequence", nullptr}, {"usage", usage_of(usage)}};
   }
 };
 

@@ -51,7 +51,8 @@ class CompletionPresenter final : public Presenter {
   }
 
  private:
-  Json piece(size_t index, const Choice& choice, const std::string& text, std::span<const GeneratedToken> tokens) const {
+  Json piece(size_t index, const Choice& choice, const std::string& text,
+             std::span<const GeneratedToken> tokens) const {
     Json ids = Json::array();
     for (const GeneratedToken& token : tokens.first(has_tokens_ ? tokens.size() : 0)) ids.push_back(token.id);
     Json json = {{"index", index},

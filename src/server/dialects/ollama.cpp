@@ -159,12 +159,13 @@ std::string quantization_of(const Metadata& metadata) {
 
 Json details_of(const ServedModel& model) {
   const double millions = static_cast<double>(model.parameters()) / 1e6;
-  return {{"parent_model", ""},
-          {"format", "gguf"},
-          {"family", model.info.architecture},
-          {"families", Json::array({model.info.architecture})},
-          {"parameter_size", millions < 1000 ? fmt::format("{:.0f}M", millions) : fmt::format("{:.1f}B", millions / 1000)},
-          {"quantization_level", quantization_of(model.file.metadata)}};
+  return {
+      {"parent_model", ""},
+      {"format", "gguf"},
+      {"family", model.info.architecture},
+      {"families", Json::array({model.info.architecture})},
+      {"parameter_size", millions < 1000 ? fmt::format("{:.0f}M", millions) : fmt::format("{:.1f}B", millions / 1000)},
+      {"quantization_level", quantization_of(model.file.metadata)}};
 }
 
 }  // namespace

@@ -58,7 +58,8 @@ class ChoicesPresenter : public Presenter {
   virtual Json logprobs(size_t index, std::span<const GeneratedToken> tokens) = 0;
 
   Json envelope(const char* name) const {
-    return {{"id", full_id_}, {"object", name}, {"created", created}, {"model", model.name}, {"choices", Json::array()}};
+    return {
+        {"id", full_id_}, {"object", name}, {"created", created}, {"model", model.name}, {"choices", Json::array()}};
   }
 
   void add_choice(Json& body, Json choice, size_t index, std::span<const GeneratedToken> tokens, Json reason) {

@@ -39,6 +39,7 @@ class Tokenizer {
   // What the token adds to a text: maybe part of a character. Control tokens give their spelling, such as "</s>".
   // Ids outside the vocabulary, which a padded model can produce, give nothing.
   std::string_view bytes(TokenId token) const;
+  std::string spelling(std::optional<TokenId> token) const { return std::string(token ? bytes(*token) : ""); }
   bool is_control(TokenId token) const;
   // The tokens' bytes as valid UTF-8, with control tokens left out unless `show_control`.
   std::string decode(std::span<const TokenId> tokens, bool show_control = false) const;
