@@ -76,3 +76,21 @@ def converted(wayra, hub_model, tmp_path_factory):
 
     yield convert
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def scripted_model(tmp_path_factory):
+    from serving import write_scripted
+
+    path = tmp_path_factory.mktemp("scripted") / "scripted.gguf"
+    write_scripted(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def scripted(bin_dir, scripted_model):
+    """A server whose replies are those of serving.SCRIPTS."""
+    from serving import serving
+
+    with serving(bin_dir, scripted_model) as server:
+        yield server

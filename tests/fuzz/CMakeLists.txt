@@ -14,3 +14,9 @@ foreach(source IN LISTS sources)
   list(TRANSFORM layers REPLACE "^#include \"([a-z]+)/.*" "wayra_\\1")
   target_link_libraries(${name} PRIVATE ${layers})
 endforeach()
+
+# It serves the engine tests' model.
+target_include_directories(request_fuzz PRIVATE ..)
+if(WAYRA_FUZZ)
+  target_sources(request_fuzz PRIVATE ../engine/fakes.cpp)
+endif()
