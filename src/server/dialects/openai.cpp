@@ -36,23 +36,29 @@ class ChoicesPresenter : public Presenter {
   }
 
   std::string update(const Generation& generation, const Update& update) final {
-    std::string events;
-    if (!update.deltas.empty() || update.is_first || (has_logprobs_ && !update.tokens.empty())) {
-      Json chunk = envelope(chunk_name_);
-      add_choice(chunk, chunk_choice(update), update.index, update.tokens, nullptr);
-      if (timings_per_token_) chunk["timings"] = timings_of(generation.usage());
-      events = data_event(chunk);
+    std::string events = update.is_first ? opening(update) : "";
+    if (!update.deltas.empty() || (has_logprobs_ && !update.tokens.empty())) {
+      Json more = chunk(chunk_choice(update), update.index, update.tokens);
+      if (timings_per_token_) more["timings"] = timings_of(generation.usage());
+      events += data_event(more);
     }
     if (!update.choice.ending) return events;
-    Json last = envelope(chunk_name_);
-    add_choice(last, chunk_choice({update.index, update.choice}), update.index, {}, finish_reason(update.choice));
+    Json last = chunk(chunk_choice({update.index, update.choice}), update.index, {}, finish_reason(update.choice));
     if (!generation.done()) return events + data_event(last);
     if (usage_apart_) events += data_event(std::exchange(last, envelope(chunk_name_)));
     add_usage(last, generation);
     return events + data_event(last) + "data: [DONE]\n\n";
   }
 
+ protected:
+  Json chunk(Json choice, size_t index, std::span<const GeneratedToken> tokens = {}, Json reason = nullptr) {
+    Json body = envelope(chunk_name_);
+    add_choice(body, std::move(choice), index, tokens, std::move(reason));
+    return body;
+  }
+
  private:
+  virtual std::string opening(const Update&) { return ""; }
   virtual Json whole_choice(const Choice& choice) = 0;
   virtual Json chunk_choice(const Update& update) = 0;
   virtual Json logprobs(size_t index, std::span<const GeneratedToken> tokens) = 0;
@@ -98,6 +104,11 @@ class ChatPresenter final : public ChoicesPresenter {
     text = text.is_string() ? text.get_ref<const std::string&>() + more : more;
   }
 
+  // With no token in it, since OpenAI's client counts the first chunk's log probabilities twice.
+  std::string opening(const Update& update) override {
+    return data_event(chunk({{"delta", {{"role", "assistant"}, {"content", ""}}}}, update.index));
+  }
+
   Json whole_choice(const Choice& choice) override {
     const std::string content = choice.text_of(Part::Kind::content);
     Json message = {{"role", "assistant"}, {"content", content.empty() && choice.calls > 0 ? Json() : Json(content)}};
@@ -111,7 +122,6 @@ class ChatPresenter final : public ChoicesPresenter {
 
   Json chunk_choice(const Update& update) override {
     Json delta = Json::object();
-    if (update.is_first) delta["role"] = "assistant";
     for (const auto& [index, opens, text] : update.deltas) {
       const Part& part = update.choice.parts[index];
       if (part.kind != Part::Kind::call) {
