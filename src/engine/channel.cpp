@@ -9,7 +9,7 @@ void Stream::Channel::push(const Event& event, const Usage& so_far) {
   if (closed) return;
   events.push_back(event);
   usage = so_far;
-  closed = event.finish.has_value();
+  if (event.finish) closed = true;
 }
 
 void Stream::Channel::fail(const std::string& reason) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace wayra {
 namespace {
@@ -15,6 +16,10 @@ constexpr double kKeptPerSkip = 0.98;  // of the counts
 constexpr double kCostKeptPerSkip = 0.997;
 constexpr double kCostSmoothing = 0.2;
 constexpr double kRequiredGain = 1.05;  // a draft also keeps the next step from being queued early
+
+constexpr size_t kFewestPlainSteps = 3;
+constexpr size_t kMostPlainSteps = 5;
+constexpr int kDraftsPerPlainStep = 24;
 
 }  // namespace
 
@@ -42,6 +47,24 @@ void Acceptance::skip() {
   trials_ *= kKeptPerSkip;
 }
 
+void PlainTime::record(int sequences, double seconds) {
+  if (std::exchange(sequences_, sequences) != sequences) recent_.clear();
+  if (recent_.size() == kMostPlainSteps) recent_.erase(recent_.begin());
+  recent_.push_back(seconds);
+  drafts_since_ = 0;
+}
+
+bool PlainTime::is_known(int sequences) const {
+  return sequences == sequences_ && recent_.size() >= kFewestPlainSteps && drafts_since_ < kDraftsPerPlainStep;
+}
+
+// The median, since a step that is compiled or interrupted is slow, and the one queued behind it then seems quick.
+double PlainTime::seconds() const {
+  std::vector<double> sorted = recent_;
+  std::ranges::sort(sorted);
+  return sorted.at(sorted.size() / 2);
+}
+
 void DraftCost::record(int drafted, double seconds, double plain_seconds) {
   // The bound blunts a step that had to be compiled, or was interrupted.
   const double sample = std::clamp((seconds / plain_seconds - 1) / drafted, 0.0, 2 * per_token_ + 0.2);
@@ -50,15 +73,15 @@ void DraftCost::record(int drafted, double seconds, double plain_seconds) {
 
 void DraftCost::skip() { per_token_ *= kCostKeptPerSkip; }
 
-int DraftCost::best_length(double acceptance, int limit) const {
+int DraftCost::best_length(double acceptance, int shortest, int longest) const {
   int best = 0;
   double best_gain = kRequiredGain;
   double tokens = 1;
   double reached = 1;
-  for (int length = 1; length <= limit; ++length) {
+  for (int length = 1; length <= longest; ++length) {
     reached *= acceptance;
     tokens += reached;
-    if (const double gain = tokens / (1 + length * per_token_); gain > best_gain) {
+    if (const double gain = tokens / (1 + length * per_token_); length >= shortest && gain > best_gain) {
       best_gain = gain;
       best = length;
     }

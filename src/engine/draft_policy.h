@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 namespace wayra {
 
@@ -27,6 +28,22 @@ class Acceptance {
   double hits_ = 0, trials_ = 0;
 };
 
+// The time of a step with no drafts, which depends on how many sequences it has.
+class PlainTime {
+ public:
+  void record(int sequences, double seconds);
+  void record_draft() { ++drafts_since_; }
+
+  // False asks for a plain step.
+  bool is_known(int sequences) const;
+  double seconds() const;
+
+ private:
+  int sequences_ = 0;
+  std::vector<double> recent_;
+  int drafts_since_ = 0;
+};
+
 // What drafting costs on this device, from the times of recent steps.
 class DraftCost {
  public:
@@ -34,8 +51,8 @@ class DraftCost {
   void record(int drafted, double seconds, double plain_seconds);
   void skip();  // forgets slowly, so that one slow spell does not end drafting for good
 
-  // The length, up to `limit`, that gives the most tokens a second; 0 if none beats a plain step.
-  int best_length(double acceptance, int limit) const;
+  // The length that gives the most tokens a second; 0 if none beats a plain step.
+  int best_length(double acceptance, int shortest, int longest) const;
 
  private:
   double per_token_ = 0.1;  // in plain steps

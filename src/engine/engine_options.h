@@ -8,7 +8,7 @@ struct SpeculationOptions {
   bool lookup = false;           // drafts what followed the last tokens earlier in the same sequence
   const Model* draft = nullptr;  // on the same device; it must outlive the engine
   int max_tokens = 7;            // in one draft
-  int min_tokens = 0;            // a shorter draft is dropped
+  int min_tokens = 0;            // likewise, as far as the step has room
   bool adaptive = true;          // false drafts all it can, whether that pays or not
 
   bool enabled() const { return (lookup || draft != nullptr) && max_tokens > 0; }

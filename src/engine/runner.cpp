@@ -1,7 +1,6 @@
 #include "engine/runner.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
 #include "plan/plan.h"
@@ -43,20 +42,31 @@ size_t page_bytes(const ModelInfo& model, const CacheTypes& types) {
   return bytes;
 }
 
+std::byte* StepResult::Download::data() {
+  if (queued.valid()) bytes = queued.get();
+  return bytes.data();
+}
+
 void StepResult::wait() {
-  if (queued_tokens_.valid()) tokens_ = queued_tokens_.get();
-  if (queued_logits_.valid()) logits_ = queued_logits_.get();
+  tokens_.data();
+  for (Download& download : logits_) download.data();
 }
 
 int32_t StepResult::token(int output) {
-  wait();
-  return load_unaligned<int32_t>(&tokens_.at(static_cast<size_t>(output) * sizeof(int32_t)));
+  require(output >= 0 && output < tokens_.end, "output {} was not sampled on the device", output);
+  return load_unaligned<int32_t>(tokens_.data() + static_cast<size_t>(output) * sizeof(int32_t));
 }
 
 std::span<float> StepResult::logits(int output) {
-  wait();
-  std::byte& first = logits_.at(static_cast<size_t>(output - first_logits_) * vocabulary_ * sizeof(float));
-  return {reinterpret_cast<float*>(&first), vocabulary_};
+  Download* download = find_logits(output);
+  require(download != nullptr, "the logits of output {} were not asked for", output);
+  return {reinterpret_cast<float*>(download->data()) + (output - download->first) * vocabulary_, vocabulary_};
+}
+
+StepResult::Download* StepResult::find_logits(int output) {
+  const auto found =
+      std::ranges::find_if(logits_, [&](const Download& run) { return run.first <= output && output < run.end; });
+  return found == logits_.end() ? nullptr : &*found;
 }
 
 Runner::Runner(const Model& model, Device& device, const RunnerOptions& options)
@@ -101,14 +111,7 @@ StepResult Runner::run(const StepInput& input) {
 }
 
 std::span<float> Runner::logits(StepResult& result, int output) {
-  result.wait();
-  const size_t row_bytes = result.vocabulary_ * sizeof(float);
-  if (output < result.first_logits_ || (output - result.first_logits_) * row_bytes >= result.logits_.size()) {
-    if (std::exchange(result.fetched_output_, output) != output) {
-      result.fetched_ = device_.download(*logits_, output * row_bytes, row_bytes).get();
-    }
-    return {reinterpret_cast<float*>(result.fetched_.data()), result.vocabulary_};
-  }
+  if (result.find_logits(output) == nullptr) download_logits(result, output, output + 1);
   return result.logits(output);
 }
 
@@ -204,28 +207,30 @@ Runner::Compiled& Runner::compiled(const StepShape& shape) {
 }
 
 StepResult Runner::download(const StepInput& input, const StepShape& shape) {
-  int first = shape.outputs;  // of the outputs whose logits the host needs
-  int end = 0;
-  int output = 0;
-  for (const SequenceInput& sequence : input.sequences) {
-    if (sequence.outputs > 0 && (!sequence.sampling || sequence.wants_logits)) {
-      first = std::min(first, output);
-      end = output + sequence.outputs;
-    }
-    output += sequence.outputs;
-  }
   StepResult result;
   result.vocabulary_ = static_cast<size_t>(model_.info().vocabulary);
-  result.first_logits_ = first;
   if (shape.sampled || shape.outputs == 0) {
     // A step with no outputs reads one word, to have something to wait for.
-    result.queued_tokens_ = device_.download(*inputs_, 0, std::max(shape.outputs, 1) * sizeof(int32_t));
+    result.tokens_.queued = device_.download(*inputs_, 0, std::max(shape.outputs, 1) * sizeof(int32_t));
+    result.tokens_.end = shape.outputs;
   }
-  if (first < end) {
-    const size_t row_bytes = result.vocabulary_ * sizeof(float);
-    result.queued_logits_ = device_.download(*logits_, first * row_bytes, (end - first) * row_bytes);
+  int first = 0;  // of the latest run of outputs whose logits the host needs
+  int end = 0;
+  for (const SequenceInput& sequence : input.sequences) {
+    if (sequence.outputs > 0 && sequence.sampling && !sequence.wants_logits) {
+      download_logits(result, first, end);
+      first = end + sequence.outputs;
+    }
+    end += sequence.outputs;
   }
+  download_logits(result, first, end);
   return result;
+}
+
+void Runner::download_logits(StepResult& result, int first, int end) {
+  if (first == end) return;
+  const size_t row_bytes = result.vocabulary_ * sizeof(float);
+  result.logits_.push_back({device_.download(*logits_, first * row_bytes, (end - first) * row_bytes), {}, first, end});
 }
 
 void Runner::wait_for_device() { device_.download(*inputs_, 0, sizeof(int32_t)).get(); }

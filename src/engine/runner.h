@@ -44,12 +44,19 @@ class StepResult {
  private:
   friend class Runner;
 
-  std::future<std::vector<std::byte>> queued_tokens_, queued_logits_;
-  std::vector<std::byte> tokens_, logits_;
+  struct Download {
+    std::future<std::vector<std::byte>> queued;
+    std::vector<std::byte> bytes;
+    int first = 0, end = 0;  // outputs
+
+    std::byte* data();
+  };
+
+  Download* find_logits(int output);
+
+  Download tokens_;
+  std::vector<Download> logits_;  // of each run of adjacent outputs
   size_t vocabulary_ = 0;
-  int first_logits_ = 0;            // the output that `logits_` begins with
-  std::vector<std::byte> fetched_;  // the last row that Runner::logits had to fetch
-  int fetched_output_ = -1;
 };
 
 // Runs steps of one model on its device. All device memory is taken here, at load.
@@ -95,6 +102,7 @@ class Runner {
   size_t scratch_bytes(const StepShape& shape) const;
   Compiled& compiled(const StepShape& shape);
   StepResult download(const StepInput& input, const StepShape& shape);
+  void download_logits(StepResult& result, int first, int end);
   void wait_for_device();
 
   const Model& model_;

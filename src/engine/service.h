@@ -74,7 +74,8 @@ class Stream {
   Stream& operator=(Stream&&) noexcept;
   ~Stream();
 
-  // Every event since the last call, waiting up to `timeout` if there is none yet. The last of a request has `finish`.
+  // Every event since the last call, waiting up to `timeout` if there is none yet. A request's last has `finish`;
+  // after that it returns nothing, at once.
   std::vector<Event> read(std::chrono::milliseconds timeout);
 
   const Usage& usage() const { return usage_; }

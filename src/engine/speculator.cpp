@@ -1,17 +1,12 @@
 #include "engine/speculator.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace wayra {
 namespace {
 
 constexpr int kMediumMatchTokens = 3;
 constexpr int kLongMatchTokens = 6;
-
-constexpr int kFirstPlainSteps = 3;  // the first may have to be compiled
-constexpr int kDraftsPerPlainStep = 24;
-constexpr double kTimeSmoothing = 0.25;
 
 constexpr SampleSettings kGreedy{.top_k = 1, .top_p = 1, .temperature = 1};
 
@@ -61,20 +56,13 @@ void Speculator::record_verdict(const Scheduler::Sequence& sequence, int drafted
 }
 
 void Speculator::record_time(int sequences, int drafted, double seconds) {
+  if (!options_.adaptive) return;
   if (drafted > 0) {
-    cost_of(last_source_).record(drafted, seconds, plain_seconds_);
-    if (++drafts_since_plain_ == kDraftsPerPlainStep) plain_steps_due_ = 1;
+    if (plain_time_.is_known(sequences)) cost_of(last_source_).record(drafted, seconds, plain_time_.seconds());
+    plain_time_.record_draft();
     return;
   }
-  if (sequences != plain_sequences_) {
-    plain_sequences_ = sequences;
-    plain_seconds_ = seconds;
-    plain_steps_due_ = kFirstPlainSteps;
-  }
-  // Interruptions only ever add time.
-  plain_seconds_ = std::min(seconds, std::lerp(plain_seconds_, std::min(seconds, 2 * plain_seconds_), kTimeSmoothing));
-  plain_steps_due_ = std::max(plain_steps_due_ - 1, 0);
-  drafts_since_plain_ = 0;
+  plain_time_.record(sequences, seconds);
   lookup_cost_.skip();
   model_cost_.skip();
 }
@@ -87,7 +75,7 @@ Speculator::Seat& Speculator::seat_of(const Scheduler::Sequence& sequence) {
 
 // The longest draft for each sequence of a step.
 int Speculator::row_limit(int sequences) const {
-  if (sequences == 0 || (options_.adaptive && (sequences != plain_sequences_ || plain_steps_due_ > 0))) return 0;
+  if (sequences == 0 || (options_.adaptive && !plain_time_.is_known(sequences))) return 0;
   return std::min(options_.max_tokens, max_rows_ / sequences - 1);
 }
 
@@ -95,8 +83,8 @@ int Speculator::row_limit(int sequences) const {
 Speculator::Choice Speculator::choose(const Scheduler::Sequence& sequence, int limit) {
   const auto length_for = [&](Source source) {
     if (!options_.adaptive) return limit;
-    const int length = cost_of(source).best_length(seat_of(sequence).acceptance[source].rate(), limit);
-    return length >= options_.min_tokens ? length : 0;
+    const double rate = seat_of(sequence).acceptance[source].rate();
+    return cost_of(source).best_length(rate, std::min(options_.min_tokens, limit), limit);
   };
   if (const Lookup found = options_.lookup ? look_up(sequence.tokens) : Lookup{}; found.matched > 0) {
     const Source source = found.matched >= kLongMatchTokens     ? kLongMatch

@@ -64,10 +64,7 @@ class Speculator {
   std::vector<Seat> seats_;
   DraftCost lookup_cost_, model_cost_;
   Source last_source_ = kShortMatch;
-  // The time of a step with no drafts, which depends on how many sequences it has and must be taken now and then.
-  double plain_seconds_ = 0;
-  int plain_sequences_ = 0;
-  int plain_steps_due_ = 0, drafts_since_plain_ = 0;
+  PlainTime plain_time_;
 };
 
 }  // namespace wayra

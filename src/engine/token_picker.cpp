@@ -57,23 +57,30 @@ std::span<float> TokenPicker::copy_of(std::span<const float> logits) {
   return copy_;
 }
 
+std::span<float> TokenPicker::masked(std::span<const float> logits, std::span<const uint32_t> mask) {
+  copy_.assign(vocabulary_, -std::numeric_limits<float>::infinity());
+  for (size_t word = 0; word < mask.size(); ++word) {
+    if (mask[word] == ~0U && (word + 1) * kMaskBits <= vocabulary_) {
+      std::copy_n(&logits[word * kMaskBits], kMaskBits, &copy_[word * kMaskBits]);
+      continue;
+    }
+    for (uint32_t bits = mask[word]; bits != 0; bits &= bits - 1) {
+      const size_t allowed = word * kMaskBits + static_cast<size_t>(std::countr_zero(bits));
+      if (allowed < vocabulary_) copy_[allowed] = logits[allowed];
+    }
+  }
+  return copy_;
+}
+
 int32_t TokenPicker::constrain(int32_t token, const Request& request, std::span<const int32_t> history,
                                const Output& output, Guide& guide) {
   guide.refused_last = !request.constraint->accept(token);
   if (guide.refused_last) {
     fill_mask(*request.constraint, guide);
-    const std::span<const float> logits = output.logits();
-    copy_.assign(vocabulary_, -std::numeric_limits<float>::infinity());
-    for (size_t word = 0; word < guide.mask.size(); ++word) {
-      for (uint32_t bits = guide.mask[word]; bits != 0; bits &= bits - 1) {
-        const size_t allowed = word * kMaskBits + static_cast<size_t>(std::countr_zero(bits));
-        if (allowed < vocabulary_) copy_[allowed] = logits[allowed];
-      }
-    }
     // The same draw again would favour the tokens next to the refused one.
     SamplingOptions again = request.sampling;
     again.seed = ~again.seed;
-    token = sampler_.sample(copy_, again, history);
+    token = sampler_.sample(masked(output.logits(), guide.mask), again, history);
     require(token != kInvalidLogits && request.constraint->accept(token),
             "the grammar allows no token at position {}, or only tokens that are banned", history.size());
   }

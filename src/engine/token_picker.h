@@ -37,6 +37,7 @@ class TokenPicker {
  private:
   void fill_mask(Constraint& constraint, Guide& guide) const;
   std::span<float> copy_of(std::span<const float> logits);
+  std::span<float> masked(std::span<const float> logits, std::span<const uint32_t> mask);
   int32_t constrain(int32_t token, const Request& request, std::span<const int32_t> history, const Output& output,
                     Guide& guide);
 

@@ -73,6 +73,17 @@ TEST_P(EngineTest, LogprobsAreTheModelsOwn) {
   }
 }
 
+TEST_P(EngineTest, OnlyTheRowsThatAreWantedComeToTheHost) {
+  Rig rig(GetParam(), 512, {.context = 64, .pages = 4, .max_sequences = 4});
+  for (unsigned index = 0; index < 4; ++index) {
+    Request request = greedy(5, 1, index);
+    if (index % 3 == 0) request.top_logprobs = 0;
+    rig.start(request);
+  }
+  rig.step();
+  EXPECT_EQ(rig.device.downloaded_bytes, 4 * sizeof(int32_t) + sizeof(float) * 2 * TinyModel::kVocabulary);
+}
+
 TEST_P(EngineTest, AGreedyReplyTakesTheLikeliestTokenThatIsAllowed) {
   Rig rig(GetParam(), 512, {.context = 64, .pages = 2, .max_sequences = 2});
   const SequenceId beside = rig.start(greedy(7, 30, 2));
@@ -109,6 +120,23 @@ TEST_P(EngineTest, AConstraintThatThrowsOrLeavesNoTokenFailsItsRequestAlone) {
   EXPECT_EQ(rig.finish(ids[0]).error, "the grammar is too costly");
   EXPECT_NE(rig.finish(ids[1]).error.find("allows no token at position 10"), std::string::npos);
   EXPECT_EQ(rig.finish(ids[2]).tokens, alone(greedy(9, 30)).tokens);
+}
+
+TEST(TokenPicker, ReadsFullWordsOfAMaskAndNoBitPastTheVocabulary) {
+  struct From32 : Constraint {
+    bool accept(int32_t token) override { return token >= 32; }
+    void fill_mask(std::span<uint32_t> mask) override { std::ranges::fill(mask.subspan(1), ~0U); }
+    bool finished() const override { return false; }
+  };
+  const Request request{.sampling = {.temperature = 0}, .constraint = std::make_shared<From32>()};
+  for (const int32_t best : {32, 63, 69}) {
+    std::vector<float> logits(70);
+    logits[31] = 2;
+    logits[best] = 1;
+    TokenPicker::Guide guide;
+    EXPECT_EQ(TokenPicker(70).pick(request, Tokens{0}, {.logits = [&] { return std::span(logits); }}, guide).token,
+              best);
+  }
 }
 
 TEST(TokenPicker, ARefusedTokensShareGoesToTheOthersInProportion) {
@@ -199,19 +227,30 @@ TEST(DraftPolicy, LooksUpTheLatestOfTheLongestMatches) {
   EXPECT_EQ(look_up(Tokens(100, 5)).next, 99);
 }
 
+TEST(DraftPolicy, TimesPlainStepsPastOutliersAndAgainWhenTheBatchChanges) {
+  PlainTime time;
+  for (const double seconds : {50.0, 0.1, 2.0}) time.record(1, seconds);
+  EXPECT_TRUE(time.is_known(1));
+  EXPECT_EQ(time.seconds(), 2);
+  time.record(2, 3);
+  EXPECT_FALSE(time.is_known(1) || time.is_known(2));
+}
+
 TEST(DraftPolicy, StopsWhenDraftsMissOrCostTooMuchAndTriesAgainLater) {
   DraftCost cost;
   Acceptance acceptance(0.7);
   for (int step = 0; step < 20; ++step) acceptance.record(4, 0);
-  EXPECT_EQ(cost.best_length(acceptance.rate(), 7), 0);
+  EXPECT_EQ(cost.best_length(acceptance.rate(), 0, 7), 0);
   for (int step = 0; step < 200; ++step) acceptance.skip();
-  EXPECT_GT(cost.best_length(acceptance.rate(), 7), 0);
+  EXPECT_GT(cost.best_length(acceptance.rate(), 0, 7), 0);
 
-  EXPECT_EQ(cost.best_length(0.95, 7), 7);
+  EXPECT_EQ(cost.best_length(0.5, 0, 7), 2);
+  EXPECT_EQ(cost.best_length(0.5, 5, 7), 5);
+  EXPECT_EQ(cost.best_length(0.95, 0, 7), 7);
   for (int step = 0; step < 20; ++step) cost.record(3, 4, 1);
-  EXPECT_EQ(cost.best_length(0.95, 7), 0);
+  EXPECT_EQ(cost.best_length(0.95, 0, 7), 0);
   for (int step = 0; step < 200; ++step) cost.skip();
-  EXPECT_GT(cost.best_length(0.95, 7), 0);
+  EXPECT_GT(cost.best_length(0.95, 0, 7), 0);
 }
 
 }  // namespace
