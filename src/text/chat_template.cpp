@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/printable.h"
 #include "text/jinja/evaluator.h"
+#include "text/jinja/importer.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/parser.h"
 
@@ -14,7 +15,7 @@ namespace wayra {
 namespace {
 
 using jinja::Dict;
-using jinja::Origin;
+using jinja::Importer;
 using jinja::Text;
 using jinja::Value;
 using Json = nlohmann::ordered_json;
@@ -24,61 +25,20 @@ using Json = nlohmann::ordered_json;
 constexpr std::array<std::string_view, 8> kStandardRoles = {"system", "developer", "user",    "assistant",
                                                             "tool",   "function",  "ipython", "observation"};
 
-// Turns the caller's JSON into untrusted values, and measures it.
-class Importer {
- public:
-  size_t bytes() const { return bytes_; }
-
-  Value messages(const Json& json) {
-    require(json.is_array(), "messages must be an array, not {}", json.type_name());
-    std::vector<Value> imported;
-    for (const Json& message : json) {
-      require(message.is_object(), "message {} must be an object, not {}", imported.size(), message.type_name());
-      Dict fields = object(message);
-      const Value* role = fields.find("role");
-      if (role != nullptr && role->is(jinja::Kind::string) && std::ranges::count(kStandardRoles, role->text().view())) {
-        fields.set(Text::literal("role"), Text::literal(role->text().view()));
-      }
-      imported.emplace_back(std::move(fields));
+Value import_messages(Importer& importer, const Json& json) {
+  require(json.is_array(), "messages must be an array, not {}", json.type_name());
+  std::vector<Value> imported;
+  for (const Json& message : json) {
+    require(message.is_object(), "message {} must be an object, not {}", imported.size(), message.type_name());
+    Dict fields = importer.object(message);
+    const Value* role = fields.find("role");
+    if (role != nullptr && role->is(jinja::Kind::string) && std::ranges::count(kStandardRoles, role->text().view())) {
+      fields.set(Text::literal("role"), Text::literal(role->text().view()));
     }
-    return jinja::List(std::move(imported));
+    imported.emplace_back(std::move(fields));
   }
-
-  Dict object(const Json& json) {
-    Dict dict;
-    for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) dict.set(text(key), value(item));
-    return dict;
-  }
-
-  Value value(const Json& json) {
-    const jinja::DepthGuard guard(depth_, jinja::kMaxNesting);
-    bytes_ += kBytesPerValue;
-    if (json.is_string()) return text(json.get_ref<const std::string&>());
-    if (json.is_object()) return object(json);
-    if (!json.is_array()) return scalar(json).with_origin(Origin::data);
-    std::vector<Value> items;
-    for (const Json& item : json) items.push_back(value(item));
-    return jinja::List(std::move(items));
-  }
-
- private:
-  static constexpr size_t kBytesPerValue = 32;
-
-  static Value scalar(const Json& json) {
-    if (json.is_boolean()) return json.get<bool>();
-    if (json.is_number_unsigned()) return jinja::Integer{json.get<uint64_t>()};
-    if (json.is_number_integer()) return json.get<int64_t>();
-    return json.is_number_float() ? Value(json.get<double>()) : Value(jinja::None{});
-  }
-
-  Text text(const std::string& string) {
-    bytes_ += string.size();
-    return {string, Origin::data};
-  }
-
-  size_t bytes_ = 0;
-  int depth_ = 0;
-};
+  return jinja::List(std::move(imported));
+}
 
 Dict import_variables(Importer& importer, const Json& messages, const ChatOptions& options) {
   Dict variables;
@@ -86,7 +46,7 @@ Dict import_variables(Importer& importer, const Json& messages, const ChatOption
     require(options.variables->is_object(), "variables must be an object, not {}", options.variables->type_name());
     variables = importer.object(*options.variables);
   }
-  variables.set(Text::literal("messages"), importer.messages(messages));
+  variables.set(Text::literal("messages"), import_messages(importer, messages));
   variables.set(Text::literal("add_generation_prompt"), options.add_generation_prompt);
   if (options.tools != nullptr && !options.tools->is_null()) {
     require(options.tools->is_array(), "tools must be an array, not {}", options.tools->type_name());

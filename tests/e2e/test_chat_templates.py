@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 from chat_cases import CONVERSATIONS, EXPRESSIONS, FAILURES, STATEMENTS, VARIABLES
 from jinja2 import TemplateError
+from jinja2.defaults import DEFAULT_FILTERS
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from transformers.utils import chat_template_utils
 
 DEFAULTS = {
@@ -72,12 +74,26 @@ def assert_agrees(answer, expected, label):
         assert answer["error"].endswith(str(expected)), label
 
 
-def test_real_templates(render, templates):
+@pytest.fixture
+def llama_cpp_extensions(monkeypatch):
+    """Some templates were written for llama.cpp, which can change lists and has from_json."""
+    monkeypatch.setitem(DEFAULT_FILTERS, "from_json", json.loads)
+    monkeypatch.delattr(ImmutableSandboxedEnvironment, "is_safe_attribute")
+
+
+def test_real_templates(render, templates, llama_cpp_extensions):
     for name, source in templates.items():
         expected = [reference(source, case) for case in CONVERSATIONS]
         assert any(isinstance(text, str) for text in expected), name
         for index, answer in enumerate(render(source, CONVERSATIONS)):
             assert_agrees(answer, expected[index], f"{name}, conversation {index}")
+
+
+def test_extensions(render, llama_cpp_extensions):
+    source = """{% set space = namespace(items=[1]) %}{% for text in ['{"b": [null], "a": 1.5}', '"x"'] %}
+        {{ space.items.append(text | from_json) }}{% endfor %}
+        {{ space.items.pop(0), space.items.pop(), space.items }}"""
+    assert text_of(render(source, [{}])[0]) == reference(source, {})
 
 
 def marked(value, key=None):

@@ -285,8 +285,33 @@ class Evaluator {
     return invoke(attribute.callable(), node);
   }
 
+  // Values are immutable, so `space.list.append(x)` and `space.list.pop(0)` put a new list in the namespace.
+  std::optional<Value> change_list(const Node& node) {
+    const Node& callee = *node.children[0];
+    const Node& holder = *callee.children[0];
+    if ((callee.name != "append" && callee.name != "pop") || holder.syntax != Syntax::attribute ||
+        holder.children[0]->syntax != Syntax::variable || !child(holder, 0).is(Kind::name_space)) {
+      return std::nullopt;
+    }
+    const Arguments arguments = arguments_of(node);
+    const List list = evaluate(holder).list();
+    const auto replace = [&](List changed) {
+      child(holder, 0).name_space().set(Text::literal(holder.name), std::move(changed));
+    };
+    if (callee.name == "append") {
+      replace(list.followed_by(List(std::vector{arguments[0]})));
+      return None{};
+    }
+    const int64_t index = arguments.index_or(0, -1);
+    require(list.size() > 0 && (index == 0 || index == -1), "pop takes the first or last item of a list that has one");
+    replace(list.slice(index + 1, 1, list.size() - 1));
+    return list[index == 0 ? 0 : list.size() - 1];
+  }
+
   Value call(const Node& node) {
     const Node& callee = *node.children[0];
+    if (const std::optional<Value> result = callee.syntax == Syntax::attribute ? change_list(node) : std::nullopt)
+      return *result;
     if (callee.syntax == Syntax::attribute) return call_method(child(callee, 0), callee.name, node);
     return invoke(evaluate(callee).callable(), node);
   }

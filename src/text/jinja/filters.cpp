@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/formatting.h"
+#include "text/jinja/importer.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
@@ -146,6 +147,7 @@ constexpr Builtin kFilters[] = {
        return strip(to_text(self), Side::both, arguments.optional_view(0));
      }},
     {"tojson", "ensure_ascii indent separators sort_keys", tojson},
+    {"from_json", "", [](const Value& self, const Arguments&) { return from_json(self.text().view()); }},
     {"string", "", [](const Value& self, const Arguments&) -> Value { return to_text(self); }},
     {"default", "default_value boolean", default_value},
     {"d", "default_value boolean", default_value},
