@@ -44,6 +44,8 @@ set_source_files_properties(backends/case.cpp backends/comparison.cpp PROPERTIES
 # Programs through which pytest reaches what the command line does not expose.
 add_executable(render_chat drivers/render_chat.cpp)
 target_link_libraries(render_chat PRIVATE wayra_text)
+add_executable(constrained_driver drivers/constrained.cpp)
+target_link_libraries(constrained_driver PRIVATE wayra_text)
 add_executable(logits_driver drivers/logits.cpp)
 target_link_libraries(logits_driver PRIVATE wayra_cli)
 add_executable(embed_driver drivers/embed.cpp)

@@ -1,5 +1,6 @@
 """Fixtures for the tests that drive the built program."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -94,3 +95,15 @@ def scripted(bin_dir, scripted_model):
 
     with serving(bin_dir, scripted_model) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def constrained(wayra):
+    """Answers one request; see tests/drivers/constrained.cpp."""
+
+    def ask(refused=False, **request):
+        answer = json.loads(wayra(program="constrained_driver", input=json.dumps(request), timeout=120).stdout)
+        assert ("error" in answer) == refused, answer
+        return answer["error"] if refused else answer
+
+    return ask

@@ -22,12 +22,15 @@ std::string_view trimmed(std::string_view text) {
 // Bare text is a string, unless it spells a value of another type that the parameter allows.
 std::string typed_json(std::string_view text, grammar::Types types) {
   std::string_view json = trimmed(text);
+  const bool may_be_string = (types & grammar::kString) != 0;
+  if (!may_be_string) text = json;
   json = json == "True" ? "true" : json == "False" ? "false" : json == "None" ? "null" : json;
-  if (json.empty() || json[0] == '"' || json[0] == '\xEF' || !nlohmann::json::accept(json)) return json_string(text);
+  // The library would skip a byte order mark.
+  if (json.starts_with('"') || json.starts_with('\xEF') || !nlohmann::json::accept(json)) return json_string(text);
   const grammar::Types type = json[0] == '{'   ? grammar::kObject
                               : json[0] == '[' ? grammar::kArray
                                                : grammar::type_of(grammar::Json::parse(json));
-  return (types & type) != 0 || (types & grammar::kString) == 0 ? std::string(json) : json_string(text);
+  return (types & type) != 0 || !may_be_string ? std::string(json) : json_string(text);
 }
 
 class JsonReader final : public ArgumentReader {
@@ -61,7 +64,8 @@ class TaggedReader final : public ArgumentReader {
   }
 
   void cut_off(Input& input, std::string& json) override {
-    if (step_ == &TaggedReader::value) json += (is_string() ? "" : "\"") + escaped(input.settle());
+    if (step_ == &TaggedReader::value || step_ == &TaggedReader::json_value)
+      json += (is_string() ? "" : "\"") + escaped(input.settle());
   }
 
  private:
@@ -103,8 +107,12 @@ class TaggedReader final : public ArgumentReader {
     const auto declared = types_.declared.find(key_);
     value_types_ = declared != types_.declared.end() ? declared->second : types_.others;
     json += (std::exchange(is_empty_, false) ? "{" : ",") + json_string(key_) + (is_string() ? ":\"" : ":");
-    return go(&TaggedReader::value);
+    scanner_ = {};
+    return go((value_types_ & grammar::kString) == 0 ? &TaggedReader::json_value : &TaggedReader::value);
   }
+
+  // The strings in it may hold the closing tag.
+  bool json_value(Input& input, std::string& /*json*/) { return scanner_.scan(input) && go(&TaggedReader::value); }
 
   bool value(Input& input, std::string& json) {
     const bool has_ended = input.skip_to({line_and_close_, tags_.value_close});
@@ -120,6 +128,7 @@ class TaggedReader final : public ArgumentReader {
   std::string line_and_close_, key_;
   Step step_ = &TaggedReader::between;
   grammar::Types value_types_ = 0;
+  JsonScanner scanner_;
   bool is_empty_ = true;
 };
 

@@ -41,7 +41,8 @@ ChatTurn ChatProtocol::prepare(const Json& messages, const ChatOptions& chat, co
           "tool_choice requires a call, but there are no tools");
 
   ChatOptions options = chat;
-  options.tools = format_->shows_tools && !tools.empty() ? &tools : nullptr;
+  const Json no_tools = Json::array();
+  options.tools = format_->shows_tools && !tools.empty() ? &tools : format_->needs_tools ? &no_tools : nullptr;
   PromptText prompt = template_.render(fit_messages(messages, tools, *format_), options);
   syntax->thinking = thinking_after(prompt, format_->reasoning);
   syntax->split_reasoning = reply.split_reasoning;

@@ -70,8 +70,11 @@ constexpr std::string_view kCallSample = R"([{"role": "user", "content": "a"},
   {"role": "assistant", "content": "", "tool_calls": [
     {"id": "abcdefghi", "type": "function", "function": {"name": "PROBE", "arguments": {"a": "b"}}}]},
   {"role": "tool", "tool_call_id": "abcdefghi", "name": "PROBE", "content": "c"}])";
+constexpr std::string_view kPlainSample = R"([{"role": "user", "content": "a"}])";
 constexpr std::string_view kSystemSample =
     R"([{"role": "system", "content": "EARLY"}, {"role": "user", "content": "a"}])";
+constexpr std::string_view kAnsweredSample = R"([{"role": "system", "content": "EARLY"},
+  {"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}])";
 constexpr std::string_view kLateSystemSample = R"([{"role": "system", "content": "EARLY"},
   {"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}, {"role": "system", "content": "LATER"},
   {"role": "user", "content": "c"}])";
@@ -109,13 +112,15 @@ ReplyFormat::ReplyFormat(const ChatTemplate& chat_template, std::string_view sou
   for (const ReasoningFormat& format : kReasoningFormats) {
     if (reasoning.open.empty() && (holds(source, format.open) || holds(source, format.close))) reasoning = format;
   }
-  // Some templates render nothing without tools.
-  const auto shows = [&](std::string_view messages, std::string_view text) {
-    const std::string plain = render_sample(chat_template, messages);
-    return holds(plain.empty() ? render_sample(chat_template, messages, &tool) : plain, text);
+  const Json no_tools = Json::array();
+  needs_tools = render_sample(chat_template, kPlainSample).empty();
+  const auto render = [&](std::string_view messages) {
+    return render_sample(chat_template, messages, needs_tools ? &no_tools : nullptr);
   };
-  shows_system = shows(kSystemSample, "EARLY");
-  shows_late_system = shows(kLateSystemSample, "EARLY") && shows(kLateSystemSample, "LATER");
+  shows_system = holds(render(kSystemSample), "EARLY");
+  always_shows_system = holds(render(kAnsweredSample), "EARLY");
+  const std::string both = render(kLateSystemSample);
+  shows_late_system = holds(both, "EARLY") && holds(both, "LATER");
 }
 
 }  // namespace wayra

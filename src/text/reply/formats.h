@@ -56,7 +56,9 @@ struct ReplyFormat {
   reply::ToolFormat tools;
   reply::ReasoningFormat reasoning;  // empty if the model has none, or writes Harmony
   bool shows_tools = false;          // otherwise tools, calls and results must be written into the messages
+  bool needs_tools = false;          // it fails without a list of them, even an empty one
   bool shows_system = false;
+  bool always_shows_system = false;  // and not only when the user speaks last
   bool shows_late_system = false;
 };
 

@@ -140,6 +140,8 @@ Json with_tools_as_text(Json messages, const Json& tools) {
 // A system message that the template would refuse or drop joins a neighbour, so that the prompt before it stays cached.
 Json with_system_messages_placed(Json messages, const ReplyFormat& format) {
   Json result = Json::array();
+  const bool keeps_first =
+      format.always_shows_system || (format.shows_system && !messages.empty() && has_role(messages.back(), "user"));
   std::string waiting;
   const auto place_waiting = [&] {
     if (waiting.empty()) return;
@@ -147,7 +149,7 @@ Json with_system_messages_placed(Json messages, const ReplyFormat& format) {
     append_paragraph(content_of(result.back()), std::exchange(waiting, {}));
   };
   for (Json& message : messages) {
-    if (has_role(message, "system") && !(result.empty() && format.shows_system)) {
+    if (has_role(message, "system") && !(result.empty() && keeps_first)) {
       const bool is_leading = result.size() == 1 && has_role(result[0], "system");
       append_paragraph(is_leading ? content_of(result[0]) : waiting, content_of(message));
       continue;

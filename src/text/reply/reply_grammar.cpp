@@ -127,7 +127,7 @@ class ReplyWriter {
     return writer_.rule(several(writer_.rule(spaced({open, one, gbnf_marker(format_.call_close)})), ""));
   }
 
-  static constexpr std::string_view kHarmonyHeaderEnd = R"((" "? "<|constrain|>"? "json")? "<|message|>")";
+  static constexpr std::string_view kHarmonyHeaderEnd = R"(((" " | " "? "<|constrain|>") "json")? "<|message|>")";
 
   const ReplySyntax& syntax_;
   const ToolFormat& format_;

@@ -246,6 +246,7 @@ class ReplyParser::Machine {
     const Seen seen = input_.take({"}", format_.call_close});
     if (seen == Seen::maybe) return false;
     if (seen == Seen::no || !in_call_) return abandon();
+    input_.settle();
     end_call();
     return go(&Machine::after_call);
   }
