@@ -1,1 +1,33 @@
+if(WAYRA_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(NOT CMAKE_CUDA_COMPILER)
+    message(STATUS "No CUDA compiler was found: building without the CUDA back end")
+    return()
+  endif()
+elseif(NOT WAYRA_CUDA)
+  return()
+endif()
 
+# sm_80 code also runs on sm_86 and sm_89. GPUs after Hopper compile the sm_90 PTX when they first load it.
+set(WAYRA_CUDA_ARCHITECTURES "75-real;80-real;90a-real;90-virtual" CACHE STRING "GPU architectures to compile for")
+set(CMAKE_CUDA_ARCHITECTURES 75)
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4 OR CMAKE_VERSION VERSION_LESS 3.25.2)
+  set(severity FATAL_ERROR)
+  if(WAYRA_CUDA STREQUAL "AUTO")
+    set(severity WARNING)
+  endif()
+  message(${severity} "The CUDA back end needs CUDA 12.4 and CMake 3.25.2 or later; "
+    "these are ${CMAKE_CUDA_COMPILER_VERSION} and ${CMAKE_VERSION}")
+  return()
+endif()
+find_package(CUDAToolkit REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/backends/cuda/*.cpp src/backends/cuda/*.cu)
+add_library(wayra-cuda MODULE ${sources})
+target_link_libraries(wayra-cuda PRIVATE wayra_device CUDA::cudart_static)
+target_compile_options(wayra-cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
+set_target_properties(wayra-cuda PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES "${WAYRA_CUDA_ARCHITECTURES}")
+add_dependencies(wayra wayra-cuda)

@@ -1,0 +1,178 @@
+// The kernel between two matrix-matrix products. A block takes a token. It finishes the step before, by summing its
+// partials, or begins the step after, by norming and packing, or does both.
+
+#include <algorithm>
+
+#include "backends/cuda/kernels/block_reduce.cuh"
+#include "backends/cuda/kernels/entry.cuh"
+#include "backends/cuda/kernels/epilogue.cuh"
+
+namespace wayra::cuda {
+namespace {
+
+struct Rows : KernelDefaults {
+  static constexpr int kMaxThreads = 512;
+  static constexpr int kBlocksPerMultiprocessor = 2;
+  static constexpr Release kRelease = Release::by_kernel;
+
+  LinearArguments linear;
+  const float* partials;  // null to pack the step's input instead of its output
+  int splits;
+  bool aligned;  // every row and vector can be read four floats at a time
+  PackTarget target;
+
+  template <int kWidth>
+  struct alignas(4 * kWidth) Floats {
+    float at[kWidth];
+  };
+
+  template <int kWidth>
+  static WAYRA_DEVICE Floats<kWidth> load(const float* array, int64_t index, float absent = 0) {
+    if (array != nullptr) return *reinterpret_cast<const Floats<kWidth>*>(array + index);
+    Floats<kWidth> filled;
+    for (float& value : filled.at) value = absent;
+    return filled;
+  }
+
+  template <int kWidth>
+  WAYRA_DEVICE Floats<kWidth> sum_partials(int projection, int row) const {
+    constexpr int kBatch = 8;  // loads in flight
+    const int64_t stride = linear.rows_before(linear.count);
+    const int64_t first = blockIdx.x * stride + linear.rows_before(projection) + row;
+    Floats<kWidth> total = load<kWidth>(linear.projections[projection].bias, row);
+    for (int split = 0; split < splits; split += kBatch) {
+      Floats<kWidth> parts[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        parts[i] = load<kWidth>(split + i < splits ? partials : nullptr, first + (split + i) * linear.tokens * stride);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch * kWidth; ++i) total.at[i % kWidth] += parts[i / kWidth].at[i % kWidth];
+    }
+    return total;
+  }
+
+  template <int kWidth>
+  WAYRA_DEVICE void finish() const {
+    const int total = linear.rows_before(linear.outputs());
+    for (int index = (blockIdx.y * blockDim.x + threadIdx.x) * kWidth; index < total;
+         index += gridDim.y * blockDim.x * kWidth) {
+      int projection = 0;
+      int row = index;
+      while (row >= linear.projections[projection].matrix.rows) row -= linear.projections[projection++].matrix.rows;
+      const int64_t place = static_cast<int64_t>(blockIdx.x) * linear.projections[projection].matrix.rows + row;
+      const auto residual = load<kWidth>(linear.residual, place);
+      auto values = sum_partials<kWidth>(projection, row);
+      const auto up = linear.gated() ? sum_partials<kWidth>(1, row) : values;
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) values.at[i] = combine(linear, values.at[i], up.at[i], residual.at[i]);
+      *reinterpret_cast<Floats<kWidth>*>(linear.projections[projection].output + place) = values;
+    }
+  }
+
+  // Calls visit(x, weight, bias) for this thread's share of a row.
+  template <int kWidth, class Visit>
+  WAYRA_DEVICE void for_each(const float* row, int columns, Visit visit) const {
+#pragma unroll 2
+    for (int column = threadIdx.x * kWidth; column < columns; column += kMaxThreads * kWidth) {
+      const auto x = load<kWidth>(row, column);
+      const auto weight = load<kWidth>(target.norm.weight, column, 1);
+      const auto bias = load<kWidth>(target.norm.bias, column);
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) visit(x.at[i], weight.at[i], bias.at[i]);
+    }
+  }
+
+  template <int kWidth>
+  WAYRA_DEVICE void pack(const float* row, int columns) const {
+    const RowNorm& norm = target.norm;
+    float mean = 0;
+    if (norm.centered) {
+      for_each<kWidth>(row, columns, [&](float x, float /*weight*/, float /*bias*/) { mean += x; });
+      mean = block_sum(mean) / columns;
+    }
+    float sums[3] = {};  // of the squares of x, of x * weight, and of the bias
+    for_each<kWidth>(row, columns, [&](float x, float weight, float bias) {
+      x -= mean;
+      sums[0] += x * x, sums[1] += x * weight * (x * weight), sums[2] += bias * bias;
+    });
+    block_sums(sums);
+    const float factor = norm.weight != nullptr ? rsqrtf(sums[0] / columns + norm.epsilon) : 1;
+    // The length bounds every element, and is at most sqrt(columns) times the largest.
+    const float length = sqrtf(sums[1]) * factor + sqrtf(sums[2]);
+    const HalfRange range(length);
+    if (threadIdx.x == 0) target.rows.tokens[blockIdx.x] = {range.back, length * length};
+
+    constexpr int kPair = kWidth == 1 ? 1 : 2;
+    for (int piece = threadIdx.x; piece < target.rows.slices * 16; piece += kMaxThreads) {
+      float values[8] = {};
+#pragma unroll
+      for (int i = 0; i < 8; i += kPair) {
+        const int column = piece / 16 * kSliceColumns + i / 2 * 32 + piece % 16 * 2 + i % 2;
+        if (column >= columns) continue;
+        const auto x = load<kPair>(row, column);
+        const auto weight = load<kPair>(norm.weight, column, 1);
+        const auto bias = load<kPair>(norm.bias, column);
+        for (int j = 0; j < kPair; ++j)
+          values[i + j] = ((x.at[j] - mean) * factor * weight.at[j] + bias.at[j]) * range.into;
+      }
+      at<uint4>(packed_piece(target.rows, blockIdx.x, piece / 16, piece % 16)) = {
+          pack_halves(values[0], values[1]), pack_halves(values[2], values[3]), pack_halves(values[4], values[5]),
+          pack_halves(values[6], values[7])};
+    }
+  }
+
+  template <int kWidth>
+  WAYRA_DEVICE void run_with() const {
+    const bool finishes = partials != nullptr;
+    if (finishes) finish<kWidth>();
+    if (target.rows.data == nullptr) return;
+    if (finishes) __syncthreads();
+    const int columns = finishes ? linear.projections[0].matrix.rows : linear.columns();
+    pack<kWidth>((finishes ? linear.projections[0].output : linear.input) + static_cast<int64_t>(blockIdx.x) * columns,
+                 columns);
+  }
+
+  WAYRA_DEVICE int prepare() const {
+    // A product has a multiprocessor to itself wherever it starts. Attention would crowd onto the first to fall idle.
+    if (target.rows.data != nullptr) release_next_kernel();
+    if (target.norm.weight != nullptr && threadIdx.x < (target.rows.slices - 1) * 4)
+      prefetch_line(target.norm.weight + threadIdx.x * 32);
+    return 0;
+  }
+
+  WAYRA_DEVICE void run(int /*state*/) const {
+    release_next_kernel();
+    if (aligned) {
+      run_with<4>();
+    } else {
+      run_with<1>();
+    }
+  }
+};
+
+bool are_aligned(std::initializer_list<const float*> addresses) {
+  return std::ranges::all_of(addresses, is_float4_aligned);
+}
+
+}  // namespace
+
+Launch pack_rows(const Gpu& gpu, const LinearArguments& linear, const PackTarget& target) {
+  const bool aligned = linear.columns() % 4 == 0 && are_aligned({linear.input, target.norm.weight, target.norm.bias});
+  return make_launch(gpu, Rows{{}, linear, nullptr, 0, aligned, target}, linear.tokens);
+}
+
+Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const float* partials, int splits,
+                   const PackTarget& target) {
+  bool aligned = are_aligned({linear.residual, target.norm.weight, target.norm.bias});
+  for (int i = 0; i < linear.count; ++i) {
+    const LinearArguments::Projection& projection = linear.projections[i];
+    aligned = aligned && projection.matrix.rows % 4 == 0 && are_aligned({projection.bias, projection.output});
+  }
+  // Packing needs the whole token in one block.
+  const int parts =
+      target.rows.data != nullptr ? 1 : ceil_div(linear.rows_before(linear.outputs()), 4 * Rows::kMaxThreads);
+  return make_launch(gpu, Rows{{}, linear, partials, splits, aligned, target}, dim3(linear.tokens, parts));
+}
+
+}  // namespace wayra::cuda

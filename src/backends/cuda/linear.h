@@ -1,0 +1,113 @@
+#pragma once
+
+// The kernels that carry out step::Linear. Few rows take one matrix-vector kernel (matvec.h). More are packed into f16,
+// multiplied by a matrix-matrix kernel, and, if that split the columns among blocks, summed by a row kernel that can
+// pack the result for the next step.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/cuda/launch.h"
+#include "backends/cuda/weight.h"
+
+namespace wayra::cuda {
+
+inline constexpr int kMaxProjections = 3;
+
+inline bool is_float4_aligned(const float* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
+
+// x / (1 + 2^(x * p(x^2))), for the polynomial p with these terms.
+struct Activation {
+  static constexpr int kTerms = 5;
+  static constexpr float kSettledSquare = 36;  // beyond this p stays as it is
+
+  float terms[kTerms] = {};
+};
+
+struct RowNorm {
+  const float* weight = nullptr;  // null for none
+  const float* bias = nullptr;
+  float epsilon = 0;
+  bool centered = false;
+};
+
+// A step::Linear with its addresses resolved.
+struct LinearArguments {
+  struct Projection {
+    TiledMatrix matrix;
+    const float* bias = nullptr;
+    float* output = nullptr;
+  };
+
+  const float* input = nullptr;
+  int tokens = 0;
+  RowNorm norm;
+  Projection projections[kMaxProjections];
+  int count = 0;
+  bool activated = false;
+  Activation activation;
+  const float* residual = nullptr;
+
+  WAYRA_PORTABLE int columns() const { return projections[0].matrix.columns; }
+  WAYRA_PORTABLE bool gated() const { return activated && count == 2; }
+  WAYRA_PORTABLE int outputs() const { return gated() ? 1 : count; }
+
+  // Of the projections before `end`.
+  WAYRA_PORTABLE int rows_before(int end) const {
+    int rows = 0;
+    for (int i = 0; i < end; ++i) rows += projections[i].matrix.rows;
+    return rows;
+  }
+};
+
+// Activations as the matrix-matrix kernels copy them to shared memory: f16, a slice of a tile of tokens at a time.
+struct PackedRows {
+  struct Token {
+    float scale;    // undoes the power of two that the token was stored with
+    float squares;  // the square of its length, where a row kernel packed it
+  };
+
+  std::byte* data = nullptr;
+  Token* tokens = nullptr;  // null where every scale is 1
+  int tile_tokens = 0;
+  int slices = 0;
+
+  WAYRA_PORTABLE int slice_bytes() const { return tile_tokens * kSliceColumns * 2; }
+};
+
+struct GemmPlan {
+  int tile_tokens = 0;
+  int splits = 1;  // of the columns; above 1 the kernel leaves partial sums for finish_rows
+};
+
+// Items of a matrix-matrix product that it takes to cover the rows of the outputs before `end`.
+int gemm_row_groups(const LinearArguments& linear, int end);
+
+GemmPlan plan_gemm(const Gpu& gpu, const LinearArguments& linear, Phase phase);
+
+// `partials` is [splits][tokens][rows of all projections]. An unsplit gated step without biases, whose input has its
+// `squares`, can write `packed_output` in place of its F32 output.
+struct GemmArguments {
+  LinearArguments linear;
+  PackedRows input;
+  int splits = 1;
+  float* partials = nullptr;
+  PackedRows packed_output;
+};
+
+Launch hopper_gemm(const Gpu& gpu, const GemmArguments& arguments);
+Launch baseline_gemm(const Gpu& gpu, const GemmArguments& arguments);
+
+// The norm and the place for a step's input.
+struct PackTarget {
+  RowNorm norm;
+  PackedRows rows;  // no data for none
+};
+
+Launch pack_rows(const Gpu& gpu, const LinearArguments& linear, const PackTarget& target);
+
+// Sums partials and applies the epilogue. A step with one output can also pack it.
+Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const float* partials, int splits,
+                   const PackTarget& target);
+
+}  // namespace wayra::cuda

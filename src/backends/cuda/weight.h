@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/cuda/launch.h"
+#include "backends/cuda/runtime.h"
+#include "base/portable.h"
+#include "device/program.h"
+
+namespace wayra::cuda {
+
+// Weights are stored as the tensor cores read them. A tile is 16 rows, stored together as a run of chunks. A chunk is
+// 256 columns of a tile: a slice of 128 columns, the scales that both slices share, then the other slice.
+// kernels/weight_layout.cuh describes a slice. Rows and columns are padded with zeros to whole chunks.
+inline constexpr int kTileRows = 16;
+inline constexpr int kSliceColumns = 128;
+inline constexpr int kChunkColumns = 2 * kSliceColumns;
+
+// The most rows, columns or tokens of a tuned kernel, which keeps its 32-bit indices from overflowing.
+inline constexpr int64_t kMaxExtent = int64_t{1} << 24;
+
+// A matrix of any type but F32, as kernels see it.
+struct TiledMatrix {
+  std::byte* data = nullptr;
+  // Each row is stored times a power of two that makes the most of f16's range. This undoes it.
+  float* row_scales = nullptr;
+  float* largest_row_norm = nullptr;  // bounds the products of this matrix
+  Type type = Type::F16;
+  int rows = 0;
+  int columns = 0;
+  int slice_bytes = 0;
+  int header_bytes = 0;
+
+  WAYRA_PORTABLE int tiles() const { return ceil_div(rows, kTileRows); }
+  WAYRA_PORTABLE int chunks() const { return ceil_div(columns, kChunkColumns); }
+  WAYRA_PORTABLE int slices() const { return ceil_div(columns, kSliceColumns); }
+  WAYRA_PORTABLE int chunk_bytes() const { return 2 * slice_bytes + header_bytes; }
+  WAYRA_PORTABLE size_t tile_bytes() const { return static_cast<size_t>(chunks()) * chunk_bytes(); }
+  WAYRA_PORTABLE size_t bytes() const { return tiles() * tile_bytes(); }
+};
+
+// The sizes of a matrix, with no memory yet.
+TiledMatrix describe_tiles(Type type, int rows, int columns);
+
+class TiledWeight : public DeviceMemory {
+ public:
+  TiledWeight(const Gpu& gpu, const TiledMatrix& sizes);
+
+  const TiledMatrix& matrix() const { return matrix_; }
+
+ private:
+  TiledMatrix matrix_;
+};
+
+// F32 weights stay as they are in the file, for the plain kernels.
+inline bool is_tiled(const Operand& operand) {
+  return operand.buffer != nullptr && operand.buffer->is_weight() && operand.type != Type::F32;
+}
+
+inline const TiledMatrix& tiled_matrix(const Operand& weight) {
+  return static_cast<const TiledWeight*>(weight.buffer)->matrix();
+}
+
+// Fills `tiles` tiles from `first_tile` on. `file_rows` is on the device and begins with that tile's first row.
+Launch repack_tiles(const Gpu& gpu, const TiledMatrix& matrix, const std::byte* file_rows, int first_tile, int tiles);
+
+Launch get_tiled_rows(const Gpu& gpu, const TiledMatrix& table, const Operand& ids, const Operand& output);
+
+}  // namespace wayra::cuda
