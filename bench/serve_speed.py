@@ -43,7 +43,7 @@ class Reply:
 
     def __init__(self, port: int, prompt: list[int], tokens: int, **fields: object) -> None:
         body = json.dumps(
-            {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True, **fields}
+            {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "stream": True, **fields}
         )
         head = f"POST /v1/completions HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {len(body)}\r\n\r\n"
         self.request = (head + body).encode()
@@ -154,7 +154,7 @@ class Client:
 
     def stall(self) -> tuple[float, float]:
         """The longest silence of other streams while a long prompt is computed, and how long that takes."""
-        others = [Reply(self.port, self.new_prompt(1), -1) for _ in range(self.options.beside)]
+        others = [Reply(self.port, self.new_prompt(1), -1, ignore_eos=True) for _ in range(self.options.beside)]
         long = Reply(self.port, self.new_prompt(self.options.long), 1)
         for reply in others:
             reply.send()
@@ -184,7 +184,7 @@ def measurements(client: Client, engine: dict[int, float]) -> Iterator[Row]:
     options = client.options
     served = {}
     for streams in options.streams:
-        served[streams] = speed = client.speed(streams)
+        served[streams] = speed = client.speed(streams, ignore_eos=options.ignore_eos)
         share = f"{speed / engine[streams]:.1%} of `wayra bench`, {engine[streams]:.1f}"
         yield f"tokens a second, {streams} at once", f"{speed:.1f}", share
     seconds = client.median(lambda: client.first_token(client.new_prompt(options.prompt)))
@@ -194,7 +194,7 @@ def measurements(client: Client, engine: dict[int, float]) -> Iterator[Row]:
     yield f"longest stall during {options.long}", f"{silence * 1000:.1f} ms", f"the prompt took {seconds:.2f} s"
     for streams in options.streams[:2]:
         for name, schema in SCHEMAS.items():
-            speed = client.speed(streams, json_schema=schema, ignore_eos=False)
+            speed = client.speed(streams, json_schema=schema)
             cost = f"costs {1 - speed / served[streams]:.1%}"
             yield f"tokens a second, {streams} at once, schema of {name}", f"{speed:.1f}", cost
 
@@ -220,6 +220,7 @@ def parse_options() -> argparse.Namespace:
         ("--repetitions", 2, "after a warm-up"),
     ]:
         parser.add_argument(name, type=positive, default=default, help=f"{meaning} (default: {default})")
+    parser.add_argument("--ignore-eos", action="store_true", help="for a trained model, whose replies would end early")
     parser.add_argument("flags", nargs="*", help="for both commands, after --")
     return parser.parse_args()
 

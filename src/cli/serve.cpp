@@ -10,6 +10,7 @@
 #include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
+#include "cli/grammar_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
 #include "cli/sampling_flags.h"
@@ -28,6 +29,7 @@ struct ServeFlags {
   ModelFlags model;
   EngineFlags engine;
   SamplingFlags sampling;
+  GrammarFlags grammar;
   SpeculationFlags speculation;
   TemplateFlags chat_template;
   ReplyOptions reply;
@@ -74,6 +76,7 @@ server::Defaults defaults_of(const ServeFlags& flags, const ModelFile& file, con
   defaults.fixed_seed = flags.sampling.has_seed();
   defaults.max_tokens = flags.reply.max_tokens;
   defaults.stops = flags.reply.stops;
+  defaults.grammar = flags.grammar.gbnf();
   defaults.ignore_eos = flags.reply.ignore_eos;
   defaults.show_control = flags.reply.show_control;
   defaults.split_reasoning = flags.reasoning_format != "none";
@@ -156,6 +159,7 @@ void serve(const ServeFlags& flags) {
   server::ServedModel served{name_of(flags), file, info, tokenizer, defaults_of(flags, file, info)};
   served.defaults.variables = &variables;
   served.max_waiting = flags.max_waiting;
+  if (!served.defaults.grammar.empty()) served.grammars.compile(served.defaults.grammar);  // fails now, if ever
   if (chat.chat_template) {
     served.chat_template = *chat.chat_template;
     served.chat.emplace(served.chat_template, tokenizer.spelling(tokenizer.bos()), tokenizer.spelling(tokenizer.eos()));
@@ -187,12 +191,13 @@ void add_access_flags(CLI::App& command, ServeFlags& flags) {
         if (list.back().empty()) throw CLI::ValidationError(name, "must not be empty");
       }
     };
-    command.add_option_function<std::string>(name, add, help)->trigger_on_parse();
+    return command.add_option_function<std::string>(name, add, help)->trigger_on_parse();
   };
   command.add_option("--host", flags.host, "The address to listen on")->capture_default_str();
   command.add_option("--port", flags.port, "0 is any free port")->capture_default_str()->check(CLI::Range(0, 65535));
-  add_list("--api-key", flags.access.keys, "Keys, one of which a request must bring, with commas between");
-  command.add_option("--api-key-file", flags.key_file, "A file with a key on each line")->check(CLI::ExistingFile);
+  // Whoever set the variable for llama-server must not find this server open.
+  add_list("--api-key", flags.access.keys, "Keys, one of which a request must bring, with commas between")->envname("LLAMA_API_KEY");
+  command.add_option("--api-key-file", flags.key_file, "A file with a key on each line")->check(CLI::ExistingFile)->envname("LLAMA_ARG_API_KEY_FILE");
   add_list("--allowed-hosts", flags.access.hosts, "Names that clients may call this server by, or *");
   add_list("--cors-origins", flags.access.origins,
            "Sites whose pages may call it, such as http://localhost:3000, or *");
@@ -242,6 +247,7 @@ void add_serve(CLI::App& app) {
   add_encoder_flags(command, *flags);
   flags->engine.add_to(command);
   flags->sampling.add_to(command);
+  flags->grammar.add_to(command);
   flags->speculation.add_to(command);
   add_llama_flags(command);
   command.callback([flags] { serve(*flags); });

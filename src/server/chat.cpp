@@ -54,12 +54,10 @@ void Chat::add_call(const std::string& id, const std::string& name, Json argumen
 }
 
 void Chat::add_tool(const Field& function, const Field& parameters) {
-  static const Json kNoParameters = {{"type", "object"}, {"properties", Json::object()}};
-  tools.push_back({{"type", "function"},
-                   {"function",
-                    {{"name", function["name"].text()},
-                     {"description", function["description"].text_or("")},
-                     {"parameters", parameters ? parameters.object() : kNoParameters}}}});
+  Json fields = {{"name", function["name"].text()}, {"description", function["description"].text_or("")}};
+  if (parameters) fields["parameters"] = parameters.object();
+  if (function["strict"].flag_or(false)) fields["strict"] = true;
+  tools.push_back({{"type", "function"}, {"function", std::move(fields)}});
 }
 
 void Chat::read_openai_messages(const Field& field) {
@@ -142,6 +140,7 @@ void Chat::prepare(Job& job) const {
   const bool must_call = reply.tool_choice == ToolChoice::required;
   const bool has_grammar = !job.grammar.empty();
   if (has_grammar && !tools.empty() && reply.tool_choice != ToolChoice::none) {
+    require(static_cast<bool>(job.constrained_by), "'tools' cannot be combined with the server's --grammar or -j");
     job.constrained_by.refuse("cannot be combined with tools");
   }
   require(messages.empty() || !continues() || !(must_call || job.schema != nullptr),

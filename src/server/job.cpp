@@ -18,9 +18,17 @@ constexpr float kBan = -std::numeric_limits<float>::infinity();
 
 int last_token(const ServedModel& model) { return static_cast<int>(model.info.vocabulary) - 1; }
 
+// Most arrays do, and then no item needs a name.
+bool holds_only_ids(const Field& array, const ServedModel& model) {
+  return std::ranges::all_of(array.json(), [&](const Json& item) {
+    return item.is_number_unsigned() && std::cmp_less(item.get<uint64_t>(), model.info.vocabulary);
+  });
+}
+
 std::vector<TokenId> read_prompt(const Field& field, const ServedModel& model) {
   if (field.is_text()) return model.tokenizer.encode(field.text());
   if (!field.required().is_array()) field.refuse("must be a string or an array of token ids");
+  if (holds_only_ids(field, model)) return field.json().get<std::vector<TokenId>>();
   std::vector<TokenId> prompt;
   for (const Field& item : field.items()) {
     if (item.is_text()) {
@@ -35,7 +43,7 @@ std::vector<TokenId> read_prompt(const Field& field, const ServedModel& model) {
 
 }  // namespace
 
-Job::Job(const ServedModel& model) : stops(model.defaults.stops), ignore_eos(model.defaults.ignore_eos), model_(model) {
+Job::Job(const ServedModel& model) : stops(model.defaults.stops), ignore_eos(model.defaults.ignore_eos), grammar(model.defaults.grammar), model_(model) {
   if (model.service == nullptr) {
     throw ApiError(Status::not_implemented, "this model embeds or ranks text, and cannot generate any");
   }
@@ -162,6 +170,7 @@ std::string Job::grammar_of_schema() const {
 void Job::constrain(const Field& field) {
   if (constrained_by) field.refuse("cannot be combined with another grammar or schema");
   constrained_by = field;
+  grammar.clear();
 }
 
 std::vector<TokenId> read_tokens(const Field& field, const ServedModel& model) {

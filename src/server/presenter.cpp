@@ -6,6 +6,9 @@
 namespace wayra::server {
 namespace {
 
+// A body that is not streamed is built in memory, where each takes most of a kilobyte.
+constexpr size_t kMaxHeldLogprobs = size_t{1} << 20;
+
 void stream(Generation& generation, Presenter& presenter, const Send& send, const std::function<bool()>& client_left) {
   std::string text;
   try {
@@ -45,9 +48,12 @@ HttpResponse respond(const Call& call, const Job& job, const std::shared_ptr<Pre
             // The second keeps nginx from holding the events back.
             .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
   }
+  const size_t logprobs_per_token = job.request.top_logprobs.value_or(-1) + 1;
+  size_t logprobs = 0;
   while (!generation->done()) {
     require(!call.client_left(), "the client closed its connection");
-    generation->poll([](const Update&) {});
+    generation->poll([&](const Update&) { logprobs += logprobs_per_token; });
+    require(logprobs <= kMaxHeldLogprobs, "the reply has more than {} log probabilities; ask for fewer, or stream it", kMaxHeldLogprobs);
   }
   return json_response(presenter->whole(*generation));
 }

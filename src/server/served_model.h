@@ -23,6 +23,7 @@ struct Defaults {
   bool fixed_seed = false;  // otherwise each request draws one
   int max_tokens = -1;
   std::vector<std::string> stops;
+  std::string grammar;
   bool ignore_eos = false;
   bool show_control = false;
   bool reuse_cache = true;

@@ -243,6 +243,18 @@ def test_tool_choice_is_enforced(scripted):
     assert calls("none") == []
 
 
+def test_a_strict_tool_gets_valid_arguments(scripted):
+    only_quito = CITY | {"properties": {"city": {"const": "Quito"}}, "additionalProperties": False}
+    tool = {"type": "function", "function": {"name": "weather", "parameters": only_quito, "strict": True}}
+    (call,) = scripted.post(CHAT, **ASKED, tools=[tool], temperature=0)["choices"][0]["message"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == {"city": "Quito"}
+
+
+def test_a_request_may_replace_the_default_grammar(bin_dir, scripted_model):
+    with serving(bin_dir, scripted_model, "--grammar", 'root ::= "yes"') as server:
+        assert [server.complete("!", 9, **fields)["content"] for fields in ({}, {"json_schema": {"const": 7}})] == ["yes", "7"]
+
+
 def test_flags_set_the_defaults(bin_dir, scripted_model):
     flags = ["-a", "mine", "-n", 5, "--reasoning-format", "none", "--no-webui", "-np", 4, "--metrics", "--jinja"]
     with serving(bin_dir, scripted_model, *flags) as server:

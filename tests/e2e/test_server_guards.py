@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from conftest import ROOT
 from serving import CHAT, GREETING, WEATHER, serving, user
 
 HI = {"messages": user("Hi")}
@@ -49,6 +50,24 @@ def test_a_refusal_names_the_field(scripted, path, fields, named):
     error = scripted.post(path, 400, **HI | fields)["error"]
     assert (error["code"], error["type"], error["param"]) == (400, "invalid_request_error", named)
     assert f"'{named}'" in error["message"]
+
+
+def variants(value):
+    """Copies with one value, at any depth, of another type."""
+    yield from (None, True, -7, 1e300, "", [], [[]], {"type": 1})
+    if isinstance(value, dict):
+        yield from (value | {key: other} for key, item in value.items() for other in variants(item))
+    if isinstance(value, list):
+        yield from ([*value[:i], other, *value[i + 1 :]] for i, item in enumerate(value) for other in variants(item))
+
+
+@pytest.mark.parametrize("seed", sorted((ROOT / "tests/fuzz/request_seeds").iterdir()), ids=lambda path: path.stem)
+def test_no_value_of_a_wrong_type_fails_the_server(scripted, seed):
+    path, text = seed.read_text().split("\n", 1)
+    scripted.post(path, **json.loads(text))
+    for body in variants(json.loads(text)):
+        response = scripted.http.post(path, content=json.dumps(body))
+        assert response.status_code in (200, 400) and "json.exception" not in response.text, (body, response.text)
 
 
 def test_fields_that_ask_for_nothing_are_accepted(scripted):
@@ -150,6 +169,12 @@ def test_keys_allowed_sites_and_the_log(bin_dir, scripted_model, tmp_path):
         allowed = server.http.options(CHAT, headers=asking).headers
         assert (allowed["access-control-allow-origin"], allowed["access-control-allow-headers"]) == (*asking.values(),)
         assert not any(secret in server.log() for secret in ("private", "first", "third"))
+
+
+def test_llama_servers_key_variable_is_honoured(bin_dir, scripted_model, monkeypatch):
+    monkeypatch.setenv("LLAMA_API_KEY", "key")
+    with serving(bin_dir, scripted_model) as server:
+        assert [server.http.get("/props", headers={"X-Api-Key": key}).status_code for key in ("no", "key")] == [401, 200]
 
 
 def test_faults_at_the_start(wayra, scripted, scripted_model):

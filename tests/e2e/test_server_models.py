@@ -70,10 +70,10 @@ def test_bias_and_penalties(smol):
     assert smol.complete(STORY, 2, logit_bias={banana: 100})["content"] == " banana banana"
     usual = smol.complete(STORY, 1)["content"]
     assert smol.complete(STORY, 1, logit_bias=[[usual, False]])["content"] != usual
-    chant = "la la la la la la la la"
-    assert smol.complete(chant, 1)["content"] == " la"
+    repeated = "red, green, blue. red, green, blue. red, green,"
+    assert smol.complete(repeated, 1)["content"] == " blue"
     for penalty in ("presence_penalty", "frequency_penalty", "repeat_penalty"):
-        assert smol.complete(chant, 1, **{penalty: 20})["content"] != " la"
+        assert smol.complete(repeated, 1, **{penalty: 20})["content"] != " blue"
 
 
 def test_the_prefix_cache_is_shared_and_can_be_declined(smol):

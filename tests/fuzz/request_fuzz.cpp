@@ -1,4 +1,4 @@
-// An input is a path, a newline and a body.
+// An input is a path, a newline and a body, as in request_seeds/.
 
 #include <cstdlib>
 #include <string>
