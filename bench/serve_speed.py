@@ -42,9 +42,7 @@ class Reply:
     """One streamed completion. Its bytes are only kept as they come, so that reading them costs next to nothing."""
 
     def __init__(self, port: int, prompt: list[int], tokens: int, **fields: object) -> None:
-        body = json.dumps(
-            {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "stream": True, **fields}
-        )
+        body = json.dumps({"prompt": prompt, "max_tokens": tokens, "temperature": 0, "stream": True, **fields})
         head = f"POST /v1/completions HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {len(body)}\r\n\r\n"
         self.request = (head + body).encode()
         self.socket = socket.create_connection((HOST, port), PATIENCE)

@@ -196,8 +196,11 @@ void add_access_flags(CLI::App& command, ServeFlags& flags) {
   command.add_option("--host", flags.host, "The address to listen on")->capture_default_str();
   command.add_option("--port", flags.port, "0 is any free port")->capture_default_str()->check(CLI::Range(0, 65535));
   // Whoever set the variable for llama-server must not find this server open.
-  add_list("--api-key", flags.access.keys, "Keys, one of which a request must bring, with commas between")->envname("LLAMA_API_KEY");
-  command.add_option("--api-key-file", flags.key_file, "A file with a key on each line")->check(CLI::ExistingFile)->envname("LLAMA_ARG_API_KEY_FILE");
+  add_list("--api-key", flags.access.keys, "Keys, one of which a request must bring, with commas between")
+      ->envname("LLAMA_API_KEY");
+  command.add_option("--api-key-file", flags.key_file, "A file with a key on each line")
+      ->check(CLI::ExistingFile)
+      ->envname("LLAMA_ARG_API_KEY_FILE");
   add_list("--allowed-hosts", flags.access.hosts, "Names that clients may call this server by, or *");
   add_list("--cors-origins", flags.access.origins,
            "Sites whose pages may call it, such as http://localhost:3000, or *");

@@ -43,7 +43,11 @@ std::vector<TokenId> read_prompt(const Field& field, const ServedModel& model) {
 
 }  // namespace
 
-Job::Job(const ServedModel& model) : stops(model.defaults.stops), ignore_eos(model.defaults.ignore_eos), grammar(model.defaults.grammar), model_(model) {
+Job::Job(const ServedModel& model)
+    : stops(model.defaults.stops),
+      ignore_eos(model.defaults.ignore_eos),
+      grammar(model.defaults.grammar),
+      model_(model) {
   if (model.service == nullptr) {
     throw ApiError(Status::not_implemented, "this model embeds or ranks text, and cannot generate any");
   }

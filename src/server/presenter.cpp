@@ -53,7 +53,8 @@ HttpResponse respond(const Call& call, const Job& job, const std::shared_ptr<Pre
   while (!generation->done()) {
     require(!call.client_left(), "the client closed its connection");
     generation->poll([&](const Update&) { logprobs += logprobs_per_token; });
-    require(logprobs <= kMaxHeldLogprobs, "the reply has more than {} log probabilities; ask for fewer, or stream it", kMaxHeldLogprobs);
+    require(logprobs <= kMaxHeldLogprobs, "the reply has more than {} log probabilities; ask for fewer, or stream it",
+            kMaxHeldLogprobs);
   }
   return json_response(presenter->whole(*generation));
 }

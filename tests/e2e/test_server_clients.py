@@ -252,7 +252,10 @@ def test_a_strict_tool_gets_valid_arguments(scripted):
 
 def test_a_request_may_replace_the_default_grammar(bin_dir, scripted_model):
     with serving(bin_dir, scripted_model, "--grammar", 'root ::= "yes"') as server:
-        assert [server.complete("!", 9, **fields)["content"] for fields in ({}, {"json_schema": {"const": 7}})] == ["yes", "7"]
+        assert [server.complete("!", 9, **fields)["content"] for fields in ({}, {"json_schema": {"const": 7}})] == [
+            "yes",
+            "7",
+        ]
 
 
 def test_flags_set_the_defaults(bin_dir, scripted_model):
@@ -264,3 +267,15 @@ def test_flags_set_the_defaults(bin_dir, scripted_model):
             "<think>Let me see.</think>Hello",
         )
         assert server.http.get("/").status_code == 404
+
+
+def test_a_failure_within_a_stream_reaches_each_client(gpt, claude, llama):
+    impossible = {"grammar": 'root ::= "ab"', "logit_bias": [["b", False]]}
+    with pytest.raises(openai.APIError, match="allows no token"):
+        chat(gpt, True, extra_body=impossible)
+    *_, last = gpt.responses.create(model="any", input="Hi", stream=True, extra_body=impossible)
+    assert last.response.status == "failed" and "allows no token" in last.response.error.message
+    with pytest.raises(anthropic.APIError, match="allows no token"):
+        message(claude, True, extra_body=impossible)
+    with pytest.raises(ollama.ResponseError, match="allows no token"):
+        lines(llama.chat, True, messages=user("Hi"), options=impossible)

@@ -174,7 +174,10 @@ def test_keys_allowed_sites_and_the_log(bin_dir, scripted_model, tmp_path):
 def test_llama_servers_key_variable_is_honoured(bin_dir, scripted_model, monkeypatch):
     monkeypatch.setenv("LLAMA_API_KEY", "key")
     with serving(bin_dir, scripted_model) as server:
-        assert [server.http.get("/props", headers={"X-Api-Key": key}).status_code for key in ("no", "key")] == [401, 200]
+        assert [server.http.get("/props", headers={"X-Api-Key": key}).status_code for key in ("no", "key")] == [
+            401,
+            200,
+        ]
 
 
 def test_faults_at_the_start(wayra, scripted, scripted_model):
