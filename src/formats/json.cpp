@@ -26,24 +26,15 @@ bool nests_too_deeply(std::string_view text) {
   return depth > kMaxJsonDepth;
 }
 
-template <class Json>
-Json parse(std::string_view text, std::string_view source) {
-  require(!nests_too_deeply(text), "{} nests deeper than the limit of {} levels", source, kMaxJsonDepth);
-  try {
-    return Json::parse(text);
-  } catch (const nlohmann::json::exception& error) {
-    fail("{} is not valid JSON: {}", source, printable(error.what()));
-  }
-}
-
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text, std::string_view source) {
-  return parse<nlohmann::json>(text, source);
-}
-
-nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source) {
-  return parse<nlohmann::ordered_json>(text, source);
+  require(!nests_too_deeply(text), "{} nests deeper than the limit of {} levels", source, kMaxJsonDepth);
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    fail("{} is not valid JSON: {}", source, printable(error.what()));
+  }
 }
 
 nlohmann::json read_json_file(const std::filesystem::path& path) {

@@ -6,14 +6,13 @@
 #include <string>
 #include <string_view>
 
+#include "formats/json.h"
 #include "server/http.h"
 
 namespace wayra::server {
 
 // Ordered, since the order of a tool's or a schema's keys reaches the model.
 using Json = nlohmann::ordered_json;
-
-inline constexpr size_t kMaxJsonValues = size_t{1} << 21;
 
 // Takes linear time. Throws an ApiError that names the field in which the text goes wrong, or the limit that it passes.
 Json parse_body(std::string_view text);
