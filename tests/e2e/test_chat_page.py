@@ -14,6 +14,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
+from serving import GREETING, REASONING, serving
 
 PAGE = Path(__file__).resolve().parents[2] / "src" / "server" / "page"
 POLICY = "".join(re.findall(r'"(.*)"', (PAGE / "page.h").read_text().split("kPageSecurityPolicy")[1]))
@@ -255,3 +256,18 @@ def test_asks_for_the_key(page, mock):
         page.picture("key")
         page.find("#key").send_keys(key, Keys.ENTER)
     page.wait_for("#model", "Mock-8B")
+
+
+def test_with_the_real_server(page, bin_dir, scripted_model):
+    with serving(bin_dir, scripted_model, "--api-key", "right") as server:
+        page.open(server.url, height=500)
+        page.wait_for("dialog[open]")
+        page.find("#key").send_keys("right", Keys.ENTER)
+        page.wait_for("#model", "scripted")
+        page.driver.get_log("browser")  # the refusal
+        page.ask("Hello")
+        page.ask("Again")
+        page.picture("server")
+        assert (page.all(".reasoning"), page.all(".content")) == ([REASONING] * 2, [GREETING] * 2)
+        assert re.fullmatch(r"\d+ tokens · [\d.]+ tokens/s", page.find(".status").text)
+        assert page.driver.get_log("browser") == []

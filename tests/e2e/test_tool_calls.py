@@ -5,6 +5,7 @@ import re
 
 import pytest
 from jsonschema import validate
+from serving import CHAT, CITY
 from transformers.utils.chat_template_utils import render_jinja_template
 
 # Every other template gets the generic format.
@@ -172,3 +173,12 @@ def test_every_template_shows_the_whole_conversation(shared_data, constrained):
         assert answer["format"] == model.format, path.stem
         for text in [*re.findall(r"[A-Z]+_[A-Z]+", json.dumps(messages)), "clock.now"]:
             assert text in answer["prompt"], (path.stem, text)
+
+
+def test_the_server_enforces_a_strict_tool(scripted):
+    only_quito = {**CITY, "properties": {"city": {"const": "Quito"}}}
+    for strict, city in [(False, "Lima"), (True, "Quito")]:
+        tool = {"type": "function", "function": {"name": "weather", "parameters": only_quito, "strict": strict}}
+        reply = scripted.post(CHAT, messages=QUESTION, tools=[tool], temperature=0, max_tokens=300)
+        arguments = reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"]
+        assert json.loads(arguments) == {"city": city}
