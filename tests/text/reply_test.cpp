@@ -153,6 +153,17 @@ TEST(Reply, WritesToolsIntoTheMessagesOfATemplateThatHasNone) {
   }
 }
 
+TEST(Reply, AFreeReplyNeedsNoSchemaThatCanBeEnforced) {
+  const Json tools = Json::parse(R"([{"function": {"name": "f", "parameters": {"type": "dict", "properties": {
+      "x": {"type": "float"}, "s": {"anyOf": [{"type": "string", "format": "path"}, {"type": "null"}]}}}}}])");
+  const ChatProtocol protocol(sample_template("qwen-xml"), "", "");
+  const Json messages = Json::parse(kSampleMessages);
+  EXPECT_EQ(parse(protocol.prepare(messages, {.tools = &tools}),
+                  "<function=f><parameter=x>1.5</parameter><parameter=s>2</parameter></function>"),
+            R"(C«f»A«{"x":1.5,"s":"2"}»)");
+  EXPECT_THROW(protocol.prepare(messages, {.tools = &tools}, {.function = "f"}), Error);
+}
+
 TEST(Reply, RefusesMalformedRequests) {
   EXPECT_THROW(prepare("hermes", {.function = "h"}), Error);
   const ChatProtocol protocol(sample_template("hermes"), "", "");

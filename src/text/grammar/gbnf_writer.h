@@ -27,6 +27,8 @@ class GbnfWriter {
 
   std::string finish(std::string_view root) &&;
 
+  size_t schema_steps = 0;  // spent on all the schemas in this grammar
+
  private:
   std::string text_;
   std::unordered_map<std::string, std::string> names_, texts_without_;

@@ -26,10 +26,10 @@ std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::er
 class SchemaWriter {
  public:
   SchemaWriter(GbnfWriter& writer, const Json& document, const Notation& notation)
-      : writer_(writer), reader_(document), document_(document), notation_(notation) {}
+      : writer_(writer), reader_(document, writer.schema_steps), document_(document), notation_(notation) {}
 
   // Rules wait in a list, so that neither recursive schemas nor long chains of references recurse here.
-  std::string write(Place place, Types types) {
+  std::string write(Place place, Types types) try {
     std::string root = rule({reader_.join({}, document_), place, types});
     while (!pending_.empty()) {
       const auto& [value, name] = *pending_.back();
@@ -39,6 +39,8 @@ class SchemaWriter {
       writer_.define(name, text);
     }
     return root;
+  } catch (const SchemaFault& fault) {
+    throw Error(fault.message(document_));
   }
 
  private:
@@ -91,9 +93,9 @@ class SchemaWriter {
     for (size_t i = 0; i < branches.size(); ++i) {
       for (size_t earlier = 0; exclusive && earlier < i; ++earlier) {
         if (reader_.are_disjoint(branches[earlier], branches[i])) continue;
-        reader_.refuse(choice, fmt::format("a value might match both {} and {}; use anyOf, or tell them apart by "
-                                           "type or by a required constant",
-                                           earlier, i));
+        refuse(choice, fmt::format("a value might match both {} and {}; use anyOf, or tell them apart by "
+                                   "type or by a required constant",
+                                   earlier, i));
       }
       text += " | " + rule({branches[i], value.place, value.types});
     }
@@ -151,7 +153,7 @@ class SchemaWriter {
       for (const Json* value : reader_.all(schema, keyword)) {
         constexpr size_t kStepsPerBound = 1000;
         reader_.spend(kStepsPerBound);
-        if (!value->is_number()) reader_.refuse(*value, "it must be a number");
+        if (!value->is_number()) refuse(*value, "it must be a number");
         found.push_back({value->get<long double>(), keyword.ends_with("aximum"), keyword.starts_with("exclusive")});
       }
     }
@@ -160,13 +162,13 @@ class SchemaWriter {
 
   Repetition count(const Schema& schema, std::string_view least_keyword, std::string_view most_keyword) {
     const auto read = [&](const Json& value) {
-      if (type_of(value) != kInteger || value.get<double>() < 0) reader_.refuse(value, "it must be a count");
+      if (type_of(value) != kInteger || value.get<double>() < 0) refuse(value, "it must be a count");
       return static_cast<int64_t>(std::min<double>(value.get<double>(), kMaxRepetitions));
     };
     Repetition range;
     for (const Json* value : reader_.all(schema, least_keyword)) {
       range.least = std::max(range.least, read(*value));
-      if (range.least == kMaxRepetitions) reader_.refuse(*value, fmt::format("it must be below {}", kMaxRepetitions));
+      if (range.least == kMaxRepetitions) refuse(*value, fmt::format("it must be below {}", kMaxRepetitions));
     }
     for (const Json* value : reader_.all(schema, most_keyword)) {
       range.most = std::min(range.most.value_or(kMaxRepetitions), read(*value));
@@ -207,18 +209,18 @@ class SchemaWriter {
       return writer_.rule(gbnf_repeat(character(CharacterSet::all(), place), length));
     }
     const Json& stated = *rules.back();
-    if (!stated.is_string()) reader_.refuse(stated, "it must be a string");
+    if (!stated.is_string()) refuse(stated, "it must be a string");
     const auto& text = stated.get_ref<const std::string&>();
     // No format allows an empty string.
     if (rules.size() > 1 || length.least > (has_pattern ? 0 : 1) || length.most) {
-      reader_.refuse(stated, "only one of a pattern, a format and a length can be enforced on a string");
+      refuse(stated, "only one of a pattern, a format and a length can be enforced on a string");
     }
     const std::string pattern = has_pattern ? text : pattern_of_format(text);
-    if (!has_pattern && pattern.empty()) reader_.refuse(stated, "this format cannot be enforced; remove it");
+    if (!has_pattern && pattern.empty()) refuse(stated, "this format cannot be enforced; remove it");
     try {
       return writer_.rule(pattern_to_gbnf(pattern, [&](const CharacterSet& set) { return character(set, place); }));
     } catch (const Error& error) {
-      reader_.refuse(stated, error.what());
+      refuse(stated, error.what());
     }
   }
 
@@ -230,7 +232,7 @@ class SchemaWriter {
       const bool is_old = part->contains("items") && part->at("items").is_array();
       const auto first = part->find(is_old ? "items" : "prefixItems");
       const auto rest = part->find(is_old ? "additionalItems" : "items");
-      if (first != part->end() && !first->is_array()) reader_.refuse(*first, "it must be an array");
+      if (first != part->end() && !first->is_array()) refuse(*first, "it must be an array");
       const size_t listed = first == part->end() ? 0 : first->size();
       if (listed >= schemas.size()) schemas.resize(listed + 1, Schema(schemas.back()));
       rest_is_stated |= rest != part->end();
@@ -295,7 +297,7 @@ class SchemaWriter {
     const bool limits_names = implied_types(reader_, names) != 0 || reader_.constants(names) ||
                               reader_.open_choice(names) != nullptr || (reader_.stated_types(names) & kString) == 0;
     if (limits_names && (!declared.empty() || key_place(place) != Place::json)) {
-      reader_.refuse(*names.parts[0], "it can be enforced only on a JSON object with no declared properties");
+      refuse(*names.parts[0], "it can be enforced only on a JSON object with no declared properties");
     }
     const Schema values = reader_.join_all(schema, "additionalProperties");
     const bool is_stated = !reader_.all(schema, "additionalProperties").empty();

@@ -59,9 +59,9 @@ void check_keywords(SchemaReader& reader, const Schema& schema) {
     if (!part->is_object()) continue;
     for (const auto& [keyword, value] : part->get_ref<const Json::object_t&>()) {
       const Types limited = limited_type(keyword);
-      if ((limited & constant_types) != 0) reader.refuse(value, "it cannot be enforced together with enum or const");
+      if ((limited & constant_types) != 0) refuse(value, "it cannot be enforced together with enum or const");
       if (limited != 0 || std::ranges::count(kGeneral, keyword) > 0 || has_no_effect(keyword, value)) continue;
-      reader.refuse(value, "this keyword cannot be enforced; remove it");
+      refuse(value, "this keyword cannot be enforced; remove it");
     }
   }
 }

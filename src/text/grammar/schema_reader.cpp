@@ -31,6 +31,21 @@ bool holds(const std::vector<const Json*>& values, const Json& value) {
   return std::ranges::any_of(values, [&](const Json* held) { return *held == value; });
 }
 
+Types named_types(const Json& type) {
+  constexpr std::pair<std::string_view, Types> kNames[] = {
+      {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kInteger | kFraction},
+      {"string", kString}, {"array", kArray},     {"object", kObject}};
+  Types types = 0;
+  if (type.is_array()) {
+    for (const Json& name : type) types |= named_types(name);
+    return types;
+  }
+  for (const auto& [name, named] : kNames) {
+    if (type.is_string() && type.get_ref<const std::string&>() == name) return named;
+  }
+  refuse(type, "a type must be null, boolean, integer, number, string, array or object");
+}
+
 }  // namespace
 
 Types type_of(const Json& value) {
@@ -39,13 +54,15 @@ Types type_of(const Json& value) {
   return value.is_string() ? kString : value.is_boolean() ? kBoolean : kNull;
 }
 
+std::string SchemaFault::message(const Json& document) const {
+  return fmt::format("JSON Schema, at #{}: {}", printable(path_to(*place_, document).value_or("")), what());
+}
+
+void refuse(const Json& place, const std::string& reason) { throw SchemaFault(place, reason); }
+
 void SchemaReader::spend(size_t steps) {
   steps_ += steps;
   require(steps_ <= kMaxSteps, "JSON Schema: it is past the limit of cost; use fewer properties or combinations");
-}
-
-void SchemaReader::refuse(const Json& place, std::string_view reason) const {
-  fail("JSON Schema, at #{}: {}", printable(path_to(place, document_).value_or("")), reason);
 }
 
 const Json& SchemaReader::target(const Json& reference) {
@@ -116,21 +133,6 @@ std::vector<Schema> SchemaReader::branches(const Schema& schema, const Json& cho
   std::vector<Schema> result;
   for (const Json& member : choice) result.push_back(join(base, member));
   return result;
-}
-
-Types SchemaReader::named_types(const Json& type) const {
-  constexpr std::pair<std::string_view, Types> kNames[] = {
-      {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kInteger | kFraction},
-      {"string", kString}, {"array", kArray},     {"object", kObject}};
-  Types types = 0;
-  if (type.is_array()) {
-    for (const Json& name : type) types |= named_types(name);
-    return types;
-  }
-  for (const auto& [name, named] : kNames) {
-    if (type.is_string() && type.get_ref<const std::string&>() == name) return named;
-  }
-  refuse(type, "a type must be null, boolean, integer, number, string, array or object");
 }
 
 Types SchemaReader::stated_types(const Schema& schema) {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
+
 namespace wayra::grammar {
 
 using Json = nlohmann::ordered_json;
@@ -33,10 +35,25 @@ struct Property {
   bool required = false;
 };
 
-// Answers questions about the schemas of one document, which must outlive it. Errors name the keyword's place.
+// A keyword that is malformed, or cannot be enforced.
+class SchemaFault : public Error {
+ public:
+  SchemaFault(const Json& place, const std::string& reason) : Error(reason), place_(&place) {}
+
+  // Says where it is too, which takes a search.
+  std::string message(const Json& document) const;
+
+ private:
+  const Json* place_;
+};
+
+[[noreturn]] void refuse(const Json& place, const std::string& reason);
+
+// Answers questions about the schemas of one document, which must outlive it.
 class SchemaReader {
  public:
-  explicit SchemaReader(const Json& document) : document_(document) {}
+  // `steps` counts the work of all the readers of one request, which is limited.
+  SchemaReader(const Json& document, size_t& steps) : document_(document), steps_(steps) {}
 
   Schema join(Schema schema, const Json& more);
   // The values that the parts give to a keyword.
@@ -59,15 +76,13 @@ class SchemaReader {
   bool are_disjoint(const Schema& one, const Schema& other, int depth = 0);
 
   void spend(size_t steps);
-  [[noreturn]] void refuse(const Json& place, std::string_view reason) const;
 
  private:
   const Json& target(const Json& reference);
-  Types named_types(const Json& type) const;
 
   const Json& document_;
   std::map<std::string_view, const Json*> targets_;
-  size_t steps_ = 0;
+  size_t& steps_;
 };
 
 }  // namespace wayra::grammar

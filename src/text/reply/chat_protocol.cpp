@@ -33,8 +33,10 @@ ChatTurn ChatProtocol::prepare(const Json& messages, const ChatOptions& chat, co
 
   const auto syntax = std::make_shared<ReplySyntax>(ReplySyntax{format_->tools, format_->reasoning});
   const bool needs_types = !format_->tools.tags.key_open.empty();
-  for (const Json& tool : tools)
-    syntax->functions[name_of(tool)] = needs_types ? parameter_types(tool) : ParameterTypes();
+  size_t steps = 0;
+  for (const Json& tool : tools) {
+    syntax->functions[name_of(tool)] = needs_types ? parameter_types(tool, steps) : ParameterTypes();
+  }
   require(reply.function.empty() || syntax->functions.contains(reply.function),
           "tool_choice names the function '{}', which is not among the tools", printable(reply.function));
   require(reply.tool_choice != ToolChoice::required || !tools.empty(),

@@ -40,13 +40,13 @@ const Json& parameters_of(const Json& tool) { return tool.at("function").at("par
 
 bool is_strict(const Json& tool) { return tool.at("function").value("strict", Json()) == true; }
 
-ParameterTypes parameter_types(const Json& tool) {
+ParameterTypes parameter_types(const Json& tool, size_t& steps) {
   using namespace grammar;
-  SchemaReader reader(parameters_of(tool));
+  SchemaReader reader(parameters_of(tool), steps);
   const auto types_of = [&](const Schema& schema) {
     try {
       return reader.possible_types(schema);
-    } catch (const Error&) {
+    } catch (const SchemaFault&) {
       return kAnyType;
     }
   };
@@ -64,7 +64,7 @@ ParameterTypes parameter_types(const Json& tool) {
       if (const Types others = types_of(reader.join_all(schema, "additionalProperties")); others != 0)
         types.others = others;
     }
-  } catch (const Error&) {
+  } catch (const SchemaFault&) {
     return {};
   }
   return types;

@@ -19,6 +19,6 @@ const Json& parameters_of(const Json& tool);
 bool is_strict(const Json& tool);
 
 // As far as the schema tells; a malformed one tells nothing.
-ParameterTypes parameter_types(const Json& tool);
+ParameterTypes parameter_types(const Json& tool, size_t& steps);
 
 }  // namespace wayra::reply
