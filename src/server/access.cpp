@@ -3,10 +3,10 @@
 #include <arpa/inet.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "base/printable.h"
 
@@ -14,7 +14,8 @@ namespace wayra::server {
 namespace {
 
 bool same_name(std::string_view a, std::string_view b) {
-  return a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(a, b, {}, lower, lower);
 }
 
 bool is_listed(const std::vector<std::string>& allowed, std::string_view name) {
