@@ -24,7 +24,8 @@ class Parser {
       at_.take("\xEF\xBB\xBF");
       for (skip_space(true); !at_.rest.empty(); skip_space(true)) definition();
     } catch (const Error& error) {
-      fail("grammar, line {}: {}", std::count(source_.data(), at_.rest.data(), '\n') + 1, error.what());
+      const std::string_view read = source_.substr(0, source_.size() - at_.rest.size());
+      fail("grammar, line {}: {}", std::ranges::count(read, '\n') + 1, error.what());
     }
     try {
       const int32_t root = rule_named("root");

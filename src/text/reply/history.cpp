@@ -28,7 +28,8 @@ void append_paragraph(std::string& text, std::string_view more) {
 // Templates want an object. Text that is not one is kept, under a key of its own.
 Json arguments_object(Json arguments) {
   if (arguments.is_object()) return arguments;
-  if (arguments.is_null() || arguments == "") return Json::object();
+  if (arguments.is_null() || (arguments.is_string() && arguments.get_ref<const std::string&>().empty()))
+    return Json::object();
   Json broken = {{"invalid_json", arguments}};
   try {
     Json parsed = arguments.is_string() ? parse_ordered_json(arguments.get_ref<const std::string&>(), "") : Json();
