@@ -180,8 +180,8 @@ TEST_P(EngineTest, SpeculationChangesNoText) {
                                 .share_prefixes = true,
                                 .speculation = {.lookup = lookup, .adaptive = adaptive}};
     Rig rig(GetParam(), 32, options, draft_error);
-    std::vector<SequenceId> ids;
-    for (unsigned index = 0; index < expected.size(); ++index) ids.push_back(rig.start(varied(index)));
+    std::vector<SequenceId> ids(expected.size());
+    for (unsigned index = 0; index < expected.size(); ++index) ids[index] = rig.start(varied(index));
     int drafted = 0;
     int foreseen = 0;
     for (size_t index = 0; index < ids.size(); ++index) {

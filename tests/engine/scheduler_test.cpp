@@ -70,8 +70,8 @@ TEST(Scheduler, PacksPromptsIntoChunksAndTakesTurnsWithDecoding) {
 
 TEST(Scheduler, FinishesInOrderWhenPagesRunOut) {
   Driver driver({.context = 512, .pages = 8, .max_sequences = 4, .max_tokens = 512});
-  std::vector<SequenceId> ids;
-  for (int index = 0; index < 4; ++index) ids.push_back(driver.start(request(101, 200)));
+  std::vector<SequenceId> ids(4);
+  for (SequenceId& id : ids) id = driver.start(request(101, 200));
   driver.finish();
   EXPECT_EQ(driver.finished, ids);
   for (const SequenceId id : ids) EXPECT_EQ(driver.generated[id], 200);

@@ -70,9 +70,9 @@ TEST(Service, ClientsThatShareAndOverfillThePoolAllGetTheirOwnText) {
     expected.push_back(alone(requests.back()).tokens);
   }
   Served served(sized(7, 6));
-  std::vector<std::jthread> clients;
-  for (size_t client = 0; client < 12; ++client) {
-    clients.emplace_back([&, client] {
+  std::vector<std::jthread> clients(12);
+  for (size_t client = 0; client < clients.size(); ++client) {
+    clients[client] = std::jthread([&, client] {
       for (size_t turn = client; turn < client + 3; ++turn) {
         Stream stream = served.service.submit(requests[turn % 6]);
         EXPECT_EQ(served.service.health().state, Health::State::ok);
