@@ -177,8 +177,11 @@ class Bench {
         if (flags_.profile) profiles_ += format_profile(test.profile(), result);
       }
     }
-    notes_ += fmt::format("{} ({}): loaded in {:.3f} s; {} MiB of device memory in use\n", result.device.name,
-                          result.device.description, load_time.value_or(Seconds{}).count(), memory >> 20);
+    notes_ += fmt::format("{} ({}): loaded in {:.3f} s", result.device.name, result.device.description,
+                          load_time.value_or(Seconds{}).count());
+    // On the host, the figure would be that of the whole machine.
+    if (result.device.asynchronous) notes_ += fmt::format("; {} MiB of device memory in use", memory >> 20);
+    notes_ += '\n';
   }
 
   void measure(auto& test, BenchResult& result) const {

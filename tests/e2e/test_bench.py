@@ -25,7 +25,7 @@ def test_json_has_a_row_for_each_combination(bench):
         assert row["stddev_ts"] == pytest.approx(statistics.stdev(row["samples_ts"]))
         assert row["n_threads"] == 1
     assert "loaded in" in done.stderr
-    assert "device memory" in done.stderr
+    assert ("device memory" in done.stderr) == rows[0]["devices"].startswith("cuda")
 
 
 def test_a_decode_step_reads_the_model_once_for_all_streams(bench):
