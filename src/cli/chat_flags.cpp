@@ -1,6 +1,7 @@
 #include "cli/chat_flags.h"
 
-#include "base/text_file.h"
+#include "base/error.h"
+#include "cli/prompt_input.h"
 
 namespace wayra::cli {
 
@@ -13,7 +14,8 @@ void TemplateFlags::add_to(CLI::App& command) {
 
 ConversationOptions TemplateFlags::options(const Metadata& metadata) const {
   ConversationOptions options{.variables = variables};
-  options.chat_template = file.empty() ? metadata.text("tokenizer.chat_template") : read_text_file(file);
+  options.chat_template = file.empty() ? metadata.text("tokenizer.chat_template") : read_user_text(file);
+  require(file.empty() || !options.chat_template->empty(), "{} is empty", file);
   if (reasoning != "auto") options.thinking = reasoning == "on";
   return options;
 }

@@ -1,10 +1,12 @@
 #include "cli/prompt_input.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <charconv>
 
 #include "base/text_file.h"
+#include "text/utf8_stream.h"
 
 namespace wayra::cli {
 
@@ -31,8 +33,17 @@ std::string unescape(std::string_view text) {
   return result;
 }
 
+std::string read_user_text(const std::filesystem::path& path) {
+  const std::string name = path == "-" ? "standard input" : path.string();
+  std::string text = path == "-" ? read_text(STDIN_FILENO, name) : read_text_file(path);
+  if (!is_valid_utf8(text)) {
+    fmt::print(stderr, "warning: {} is not valid UTF-8, so some of its characters are lost; save it as UTF-8\n", name);
+  }
+  return text;
+}
+
 std::string read_prompt_file(const std::filesystem::path& path) {
-  std::string text = path == "-" ? read_text(STDIN_FILENO, "standard input") : read_text_file(path);
+  std::string text = read_user_text(path);
   size_t kept = 0;
   for (size_t index = 0; index < text.size(); ++index) {
     if (text.compare(index, 2, "\r\n") != 0) text[kept++] = text[index];

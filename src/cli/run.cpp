@@ -40,7 +40,11 @@ struct RunFlags {
 // Nothing if the user is to type it.
 std::optional<std::string> first_message(const RunFlags& flags) {
   if (flags.has("-p")) return flags.unescaped(flags.prompt);
-  if (flags.has("-f")) return flags.unescaped(read_prompt_file(flags.prompt_file));
+  if (flags.has("-f")) {
+    const std::string text = read_prompt_file(flags.prompt_file);
+    require(!text.empty(), "{} is empty", flags.prompt_file);
+    return flags.unescaped(text);
+  }
   if (isatty(STDIN_FILENO) != 0) return std::nullopt;
   std::string piped = read_prompt_file("-");
   if (piped.empty()) throw CLI::ValidationError("there is no prompt: give -p or -f, pipe one in, or use a terminal");

@@ -1,13 +1,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "base/printable.h"
-#include "base/text_file.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "cli/prompt_input.h"
@@ -34,9 +32,7 @@ struct TokenizeFlags {
 
 std::string read_input(const TokenizeFlags& flags) {
   if (!flags.has_prompt && !flags.file && !flags.from_stdin) throw CLI::RequiredError("-p, -f or --stdin");
-  std::string text = flags.prompt;
-  if (flags.file) text = read_text_file(*flags.file);
-  if (flags.from_stdin) text = read_text(STDIN_FILENO, "standard input");
+  std::string text = flags.has_prompt ? flags.prompt : read_user_text(flags.file.value_or("-"));
   return flags.escape.value_or(flags.has_prompt) ? unescape(text) : text;
 }
 

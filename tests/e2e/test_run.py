@@ -158,6 +158,16 @@ def test_the_files_sampling_defaults_apply_unless_a_flag_is_given(wayra, tiny, t
     assert text(greedy, "--top-k", 40) == text(tiny)
 
 
+@pytest.mark.parametrize("flags", [["-f"], ["-p", "Hi", "--chat-template-file"]])
+def test_a_file_that_is_empty_or_not_utf8_is_named(run, tmp_path, flags):
+    path = tmp_path / "saved.txt"
+    path.touch()
+    assert f"{path} is empty" in run(*flags, path, "-n", 1, status=1).stderr
+    for encoding, warns in [("cp1252", True), ("utf-8-sig", False)]:
+        path.write_text("Zoë's café", encoding=encoding)
+        assert (f"{path} is not valid UTF-8" in run(*flags, path, "-n", 1).stderr) == warns
+
+
 def test_the_context_bounds_prompt_and_reply(run):
     full = run(*COUNTING, "-c", 12)
     assert (prompt_tokens(full), reply_tokens(full)) == (8, 5)
