@@ -3,14 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "formats/json.h"
 #include "text/utf8_stream.h"
 
 namespace wayra::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr int kMaxVariableDepth = 64;
 
 Json message_of(const char* role, const std::string& content) {
   return {{"role", role}, {"content", to_valid_utf8(content)}};
@@ -19,11 +18,7 @@ Json message_of(const char* role, const std::string& content) {
 }  // namespace
 
 Json template_variables(const ConversationOptions& options) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    require(depth <= kMaxVariableDepth, "--chat-template-kwargs is nested more than {} deep", kMaxVariableDepth);
-    return true;
-  };
-  Json variables = options.variables.empty() ? Json::object() : Json::parse(options.variables, limit_depth, false);
+  Json variables = parse_ordered_json(options.variables.empty() ? "{}" : options.variables, "--chat-template-kwargs");
   require(variables.is_object(),
           R"(--chat-template-kwargs must be a JSON object, such as {{"enable_thinking": false}})");
   if (options.thinking) variables["enable_thinking"] = *options.thinking;

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <filesystem>
 
 #include "backends/cpu/backend.h"
 #include "backends/reference/backend.h"
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace wayra {
@@ -77,9 +77,8 @@ std::unique_ptr<Device> open_device(std::string_view name, const DeviceOptions& 
   if (name.empty()) return open_fastest(options);
 
   const std::string_view family = name.substr(0, name.find_last_not_of("0123456789") + 1);
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  const auto* entry = std::ranges::find_if(
-      kBackends, [&](const Entry& known) { return std::ranges::equal(known.name, family, {}, lower, lower); });
+  const auto* entry =
+      std::ranges::find_if(kBackends, [&](const Entry& known) { return equal_ignoring_case(known.name, family); });
   require(entry != kBackends.end(), "unknown device '{}'; use one of {}, with an optional index", name,
           backend_names());
 

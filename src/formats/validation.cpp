@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <set>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "base/printable.h"
@@ -39,7 +39,7 @@ void refuse_lookalike(std::span<const std::byte> bytes) {
   require(!bytes.empty(), "the file is empty; the download probably failed");
   std::string start(reinterpret_cast<const char*>(bytes.data()), std::min<size_t>(bytes.size(), 256));
   start.erase(0, start.find_first_not_of(" \t\r\n\xef\xbb\xbf"));
-  for (char& letter : start) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  start = lower_case(start);
   for (const Lookalike& lookalike : kLookalikes) require(!start.starts_with(lookalike.start), "{}", lookalike.message);
 }
 

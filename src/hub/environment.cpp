@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <initializer_list>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/text_file.h"
 
@@ -11,12 +12,6 @@ namespace wayra::hub {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string trimmed(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(kSpaces) + 1));
-}
 
 // The first of these that is set and not empty.
 std::string variable(std::initializer_list<const char*> names) {
@@ -54,7 +49,7 @@ bool bypasses_proxy(const Url& url) {
   const std::string list = lower_case(variable({"no_proxy", "NO_PROXY"}));
   for (size_t start = 0; start < list.size();) {
     const size_t end = std::min(list.find(',', start), list.size());
-    std::string entry = trimmed(std::string_view(list).substr(start, end - start));
+    std::string entry(trimmed(std::string_view(list).substr(start, end - start)));
     if (entry == "*") return true;
     entry.erase(0, entry.find_first_not_of("*."));
     for (const std::string& name : {url.host, fmt::format("{}:{}", url.host, url.port)}) {
@@ -68,7 +63,7 @@ bool bypasses_proxy(const Url& url) {
 }  // namespace
 
 Url endpoint() {
-  const std::string text = trimmed(variable({"HF_ENDPOINT"}));
+  const std::string text(trimmed(variable({"HF_ENDPOINT"})));
   Url url = Url::parse(text.empty() ? "https://huggingface.co" : text, "HF_ENDPOINT");
   require(url.credentials.empty(), "HF_ENDPOINT cannot hold a user name or password; set HF_TOKEN instead");
   if (!url.target.ends_with('/')) url.target += '/';
@@ -78,7 +73,7 @@ Url endpoint() {
 std::string access_token() {
   constexpr size_t kMaxTokenFileBytes = 1 << 16;
   std::string source = "HF_TOKEN";
-  std::string token = trimmed(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}));
+  std::string token(trimmed(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
   std::error_code ignored;
   if (const fs::path file = setting_path({"HF_TOKEN_PATH"}, "token"); token.empty() && fs::exists(file, ignored)) {
     source = file;
@@ -98,8 +93,8 @@ fs::path cache_folder() {
 bool offline() { return is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
 
 std::optional<Url> proxy_for(const Url& url) {
-  const std::string text = trimmed(url.secure ? variable({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})
-                                              : variable({"http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"}));
+  const std::string text(trimmed(url.secure ? variable({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})
+                                            : variable({"http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"})));
   if (text.empty() || bypasses_proxy(url)) return std::nullopt;
   const bool has_scheme = text.find("://") != std::string::npos;
   require(!has_scheme || lower_case(text).starts_with("http://"),

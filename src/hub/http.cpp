@@ -5,6 +5,7 @@
 #include <csignal>
 #include <exception>
 
+#include "base/ascii.h"
 #include "hub/environment.h"
 
 namespace wayra::hub {

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <optional>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "hub/repository.h"

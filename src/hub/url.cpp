@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace wayra::hub {
@@ -71,12 +72,6 @@ std::string encode_path(std::string_view path) {
                                                  : fmt::format("%{:02X}", static_cast<unsigned char>(byte));
   }
   return encoded;
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& byte : lower) byte = static_cast<char>(std::tolower(static_cast<unsigned char>(byte)));
-  return lower;
 }
 
 }  // namespace wayra::hub

@@ -22,6 +22,5 @@ struct Url {
 
 // Percent-encodes all but the slashes.
 std::string encode_path(std::string_view path);
-std::string lower_case(std::string_view text);
 
 }  // namespace wayra::hub

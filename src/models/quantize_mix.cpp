@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/printable.h"
 
@@ -149,10 +149,8 @@ Type choose_type(const HostTensor& tensor, const Mix& mix, const MixOptions& opt
 }  // namespace
 
 Mix find_mix(std::string_view name) {
-  std::string upper(name);
-  for (char& letter : upper) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
   for (const Mix& mix : kMixes) {
-    if (mix.name == upper || std::to_string(mix.file_type) == upper) return mix;
+    if (equal_ignoring_case(mix.name, name) || std::to_string(mix.file_type) == name) return mix;
   }
   fail("{} is not a supported mix; use one of {}", printable(name), mix_names());
 }

@@ -1,8 +1,8 @@
 #include "quant/type.h"
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "quant/formats.h"
 
 namespace wayra {
@@ -34,8 +34,7 @@ std::optional<Type> type_from_id(uint32_t gguf_id) {
 }
 
 std::optional<Type> type_from_name(std::string_view name) {
-  const auto upper = [](unsigned char letter) { return std::toupper(letter); };
-  return find_type([&](const TypeInfo& info) { return std::ranges::equal(info.name, name, {}, upper, upper); });
+  return find_type([&](const TypeInfo& info) { return equal_ignoring_case(info.name, name); });
 }
 
 }  // namespace wayra

@@ -6,20 +6,16 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "base/printable.h"
 
 namespace wayra::server {
 namespace {
 
-bool same_name(std::string_view a, std::string_view b) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  return std::ranges::equal(a, b, {}, lower, lower);
-}
-
 bool is_listed(const std::vector<std::string>& allowed, std::string_view name) {
-  return std::ranges::any_of(allowed, [&](const std::string& item) { return item == "*" || same_name(item, name); });
+  return std::ranges::any_of(allowed,
+                             [&](const std::string& item) { return item == "*" || equal_ignoring_case(item, name); });
 }
 
 // "example.com:80" and "[::1]:80" give "example.com" and "::1".
@@ -47,12 +43,14 @@ bool same_secret(std::string_view a, std::string_view b) {
 HttpHeaders Access::check_site(const HttpRequest& request) const {
   const std::string name = without_port(request.host);
   // A browser always sends a Host.
-  if (!request.host.empty() && !is_address(name) && !same_name(name, "localhost") && !is_listed(hosts, name)) {
+  if (!request.host.empty() && !is_address(name) && !equal_ignoring_case(name, "localhost") &&
+      !is_listed(hosts, name)) {
     throw ApiError(Status::forbidden,
                    fmt::format("the Host '{}' is not allowed; name it in --allowed-hosts", printable(name)));
   }
   const std::string& origin = request.origin;
-  if (origin.empty() || same_name(origin, "http://" + request.host) || same_name(origin, "https://" + request.host)) {
+  if (origin.empty() || equal_ignoring_case(origin, "http://" + request.host) ||
+      equal_ignoring_case(origin, "https://" + request.host)) {
     return {};
   }
   if (!is_listed(origins, origin)) {
@@ -70,7 +68,7 @@ HttpHeaders Access::check_site(const HttpRequest& request) const {
 void Access::check_key(const HttpRequest& request) const {
   constexpr std::string_view kScheme = "Bearer ";
   std::string_view token = request.authorization;
-  if (same_name(token.substr(0, kScheme.size()), kScheme)) token.remove_prefix(kScheme.size());
+  if (equal_ignoring_case(token.substr(0, kScheme.size()), kScheme)) token.remove_prefix(kScheme.size());
   int matches = 0;
   for (const std::string& key : keys) matches += same_secret(key, token) + same_secret(key, request.api_key);
   if (keys.empty() || matches > 0) return;

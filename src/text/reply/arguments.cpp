@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/ascii.h"
+
 namespace wayra::reply {
 namespace {
 
@@ -13,11 +15,6 @@ std::string escaped(std::string_view text) {
 }
 
 std::string json_string(std::string_view text) { return '"' + escaped(text) + '"'; }
-
-std::string_view trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(kSpaces);
-  return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
-}
 
 // Bare text is a string, unless it spells a value of another type that the parameter allows.
 std::string typed_json(std::string_view text, grammar::Types types) {

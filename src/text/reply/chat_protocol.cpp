@@ -1,5 +1,6 @@
 #include "text/reply/chat_protocol.h"
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "text/reply/history.h"

@@ -7,8 +7,6 @@
 
 namespace wayra::reply {
 
-inline constexpr std::string_view kSpaces = " \t\r\n";
-
 enum class Seen : uint8_t { no, maybe, yes };
 
 // A stream of text that is read once. What has been read stays at hand until its meaning is settled.

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/ascii.h"
 #include "text/reply/arguments.h"
 #include "text/utf8_stream.h"
 

@@ -1,9 +1,9 @@
 #include "text/tokenizer/special_tokens.h"
 
 #include <algorithm>
-#include <cctype>
 #include <string>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "text/tokenizer/keys.h"
 
@@ -15,8 +15,7 @@ constexpr size_t kMaxSpecialBytes = size_t{8} << 20;
 
 // Phi-3's files do not record that its markers swallow the whitespace after them; only the name tells.
 bool is_phi3(const Metadata& metadata) {
-  std::string name = metadata.text("general.name").value_or("");
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = lower_case(metadata.text("general.name").value_or(""));
   return name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
 }
 
