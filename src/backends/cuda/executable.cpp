@@ -9,10 +9,10 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Gpu& gpu, LoweredProgram program) : gpu_(gpu), program_(std::move(program)) {}
 
-  // A graph launches faster but takes time to make, and most batches of prompt tokens come only once.
+  // A graph launches faster but takes milliseconds to make, which pays only for a batch that comes again and again.
   void run() override {
     make_current(gpu_);
-    if (!std::exchange(has_run_, true)) return enqueue_all();
+    if (program_.phase == Phase::prefill || !std::exchange(has_run_, true)) return enqueue_all();
     if (!graph_) capture();
     check(cudaGraphLaunch(graph_.get(), gpu_.stream), "launching a graph");
   }

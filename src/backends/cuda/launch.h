@@ -9,6 +9,8 @@
 
 namespace wayra::cuda {
 
+inline constexpr int kMaxGridRows = 65535;  // a grid's second and third extents
+
 // Weights of a later kernel, to be brought into the L2 cache while memory would otherwise be idle.
 struct Prefetch {
   // The start of every stretch of this many bytes is fetched, so that all blocks of that kernel gain alike.

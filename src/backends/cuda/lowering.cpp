@@ -25,10 +25,24 @@ struct Handoff {
   bool has_squares = false;
 };
 
+// Part of a step's first weight, and of its second if it is gated.
+Prefetch prefetch_of(const LinearArguments& linear) {
+  constexpr size_t kMostBytes = size_t{15} << 20;   // what memory delivers in an idle spell of five microseconds
+  constexpr size_t kSmallMatrix = size_t{4} << 20;  // which is in its kernel's ring in no time
+  constexpr size_t kLine = 128;
+  const TiledMatrix& matrix = linear.projections[0].matrix;
+  const size_t stretches = matrix.bytes() / Prefetch::kStride;
+  if (matrix.bytes() <= kSmallMatrix) return {};
+  const size_t share = kMostBytes / stretches / (linear.gated() ? 2 : 1) / kLine * kLine;
+  return {.matrices = {matrix.data, linear.gated() ? linear.projections[1].matrix.data : nullptr},
+          .stretches = static_cast<int>(stretches),
+          .bytes = static_cast<int>(std::clamp<size_t>(share, kLine, Prefetch::kStride))};
+}
+
 class Lowering {
  public:
   Lowering(const Gpu& gpu, const Program& program, Workspace& workspace)
-      : gpu_(gpu), program_(program), workspace_(workspace) {
+      : gpu_(gpu), program_(program), workspace_(workspace), result_{.phase = program.phase} {
     for (const Step& step : program.steps) {
       for (const Operand* input : step_inputs(step)) ++readers_[input->value];
       const auto* linear = std::get_if<step::Linear>(&step);
@@ -111,18 +125,9 @@ class Lowering {
 
   bool is_written(const Operand& operand) const { return written_.contains(operand.value); }
 
-  // Has `launch` fetch up to `limit` bytes of the next step's weights.
-  void prefetch_next(Launch& launch, size_t limit) const {
-    const Route* next = next_route();
-    if (next == nullptr || !gpu_.bulk_copies || limit == 0) return;
-    const LinearArguments& linear = next->linear;
-    const TiledMatrix& matrix = linear.projections[0].matrix;
-    Prefetch& prefetch = launch.prefetch;
-    prefetch.matrices[0] = matrix.data;
-    prefetch.matrices[1] = linear.gated() ? linear.projections[1].matrix.data : nullptr;
-    prefetch.stretches = static_cast<int>(matrix.bytes() / Prefetch::kStride);
-    const size_t pieces = static_cast<size_t>(std::max(prefetch.stretches, 1)) * (linear.gated() ? 2 : 1);
-    prefetch.bytes = static_cast<int>(std::clamp<size_t>(limit / pieces / 128 * 128, 128, Prefetch::kStride));
+  // Memory falls idle around attention: its steps are short, and each waits for the one before.
+  void prefetch_next(Launch& launch) const {
+    if (const Route* next = next_route(); next != nullptr && gpu_.pdl) launch.prefetch = prefetch_of(next->linear);
   }
 
   void lower(const step::Plain& plain) {
@@ -156,8 +161,11 @@ class Lowering {
     Launch& launch = emit(matvec(gpu_, *own.matvec, reserve_zeros(own.matvec->mailbox_bytes())));
     launch.may_start_early = std::ranges::none_of(
         linear.projections, [&](const auto& projection) { return projection.bias && is_written(*projection.bias); });
-    if (index_ > 0 && std::holds_alternative<step::SelfAttention>(program_.steps[index_ - 1]))
-      prefetch_next(launch, size_t(0) << 20);
+    if (index_ > 0 && std::holds_alternative<step::SelfAttention>(program_.steps[index_ - 1])) {
+      prefetch_next(launch);
+    } else if (gpu_.pdl && linear.residual && own.linear.tokens == 1) {
+      launch.prefetch = prefetch_of(own.linear);  // its long input delays its start by more than its ring covers
+    }
   }
 
   void lower_gemm(const step::Linear& step, const Route& own) {
@@ -189,7 +197,6 @@ class Lowering {
   }
 
   void lower(const step::SelfAttention& step) {
-    constexpr int kMaxDecodeTokens = 65535;  // a grid's second extent
     AttentionArguments attention = resolve(step);
     if (const Route* next =
             attention.can_pack_heads() ? sole_packing_consumer(step.output, attention.tokens) : nullptr) {
@@ -198,7 +205,7 @@ class Lowering {
       attention.packed_output.tokens = nullptr;
       handoff_.rows = attention.packed_output;
     }
-    const bool decodes = program_.phase == Phase::decode && step.op.causal && attention.tokens <= kMaxDecodeTokens;
+    const bool decodes = program_.phase == Phase::decode && step.op.causal && attention.tokens <= kMaxGridRows;
     const bool appends_first = !decodes || attention.tokens != attention.sequence_count;
     if (appends_first) {
       std::byte* queries = reserve_partials(prefill_workspace_bytes(attention));
@@ -210,7 +217,7 @@ class Lowering {
         !appends_first && std::ranges::none_of(step_inputs(program_.steps[index_]), [&](const Operand* input) {
           return input != &step.q && input != &step.k && input != &step.v && is_written(*input);
         });
-    prefetch_next(launch, size_t(0) << 20);
+    prefetch_next(launch);
   }
 
   const Gpu& gpu_;

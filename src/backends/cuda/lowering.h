@@ -25,6 +25,7 @@ struct Workspace {
 };
 
 struct LoweredProgram {
+  Phase phase = Phase::prefill;
   std::vector<std::vector<Launch>> steps;
   std::vector<std::shared_ptr<DeviceMemory>> memory;
 };

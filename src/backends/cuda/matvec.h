@@ -18,7 +18,15 @@ struct MatvecPlan {
   static constexpr int kMaxWarps = 20;
   static constexpr int kMaxDepth = 4;
   static constexpr int kBarrierBytes = 16;
-  static constexpr int kSumsStart = kMaxTokens * sizeof(float);  // in shared memory, after each token's sum of squares
+  static constexpr int kMaxTiles = 80;  // in a block
+  // Shared memory begins with each token's sum of squares, then the span of each tile's sums.
+  static constexpr int kSpansStart = kMaxTokens * sizeof(float);
+  static constexpr int kSumsStart = kSpansStart + kMaxTiles * sizeof(int2);
+
+  // Of the two projections of a gated step.
+  struct alignas(16) Row {
+    float scales[2], biases[2];
+  };
 
   // One token's chunk of the input. Its size puts adjacent tokens in different banks.
   struct InputChunk {
@@ -31,6 +39,7 @@ struct MatvecPlan {
   struct Share {
     int first_group = 0;
     int warps = 0;  // that stream each of its projections
+    int chunks_per_warp = 0;
     int depth = 0;  // chunks in a warp's ring
   };
 
@@ -39,12 +48,13 @@ struct MatvecPlan {
   int tiles = 0;                   // of a group
   int parts = 1, part_chunks = 0;  // of the columns
   int block_outputs = 0;           // at most
-  int inputs_start = 0, rings_start = 0;
-  int release_lead = 0;   // chunks before its last at which a warp lets the next kernel start
-  int cached_chunks = 0;  // that a warp brings into the L2 cache beyond its ring
-  int blocks = 0, warps = 0, shared_bytes = 0;
+  int token_reciprocal = 0;        // 2^16 / tokens, rounded up
+  float inverse_columns = 0;
+  int rows_start = 0, inputs_start = 0, rings_start = 0;
 
-  size_t mailbox_bytes() const { return parts == 1 ? 0 : size_t{16} * blocks * block_outputs; }
+  int groups = 0, warps = 0, shared_bytes = 0;
+
+  size_t mailbox_bytes() const { return parts == 1 ? 0 : size_t{16} * groups * parts * block_outputs; }
 };
 
 // Nothing if the step is not for this kernel.

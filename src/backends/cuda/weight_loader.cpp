@@ -43,7 +43,7 @@ void WeightLoader::send(std::span<const std::byte> bytes, std::byte* destination
     check(cudaMemcpyAsync(destination + first, stage.memory.get(), piece.size(), cudaMemcpyHostToDevice, gpu_.stream),
           "loading weights");
     record(gpu_, stage.sent);
-    if (mapped && 1) drop_resident_pages(piece);
+    if (mapped) drop_resident_pages(piece);
   }
 }
 

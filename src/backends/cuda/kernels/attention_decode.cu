@@ -112,7 +112,6 @@ struct DecodeAttention : KernelDefaults {
   AttentionArguments attention;
   float4* mailboxes;  // [token][head][pair of dimensions], for each split
   bool appends;
-  int min_span;
 
   static WAYRA_DEVICE Shared& shared() { return at<Shared>(shared_memory()); }
   static WAYRA_DEVICE int warps() { return blockDim.x / kWarp; }
@@ -143,7 +142,7 @@ struct DecodeAttention : KernelDefaults {
     range.first_head = range.cache_head * attention.group + first_query;
     const int length = range.position + 1;
     const int first = attention.op.window == 0 ? 0 : max(0, length - attention.op.window) / kKeys * kKeys;
-    const int span = max(min_span, round_up(ceil_div<int>(length - first, gridDim.z), kKeys));
+    const int span = max(round_keys(), round_up(ceil_div<int>(length - first, gridDim.z), kKeys));
     range.splits = ceil_div(length - first, span);
     range.begin = first + split() * span;
     range.end = min(length, range.begin + span);
@@ -226,7 +225,9 @@ struct DecodeAttention : KernelDefaults {
       for (int mask = 4; mask < kWarp; mask *= 2) total += __shfl_xor_sync(kAllLanes, total, mask);
       float* part = shared().of_warps[warp].parts[lane % 4 * 2 + c];
 #pragma unroll
-      for (int i = 0; i < kSize / 8; ++i) part[8 * i + lane / 4] = softmax.output[2 * i + c];
+      for (int i = 0; i < kSize / 8; ++i) {
+        part[8 * i + lane / 4] = softmax.output[2 * i + c];
+      }
       if (lane < 4) *reinterpret_cast<float2*>(part + kSize) = {softmax.peak[c], total};
     }
   }
@@ -260,6 +261,7 @@ struct DecodeAttention : KernelDefaults {
 
     collect<8>(mailbox, split(), stride, [&](float4 part) { merge(merged, part); });
     const float2 result{__fdividef(merged.x, merged.w), __fdividef(merged.y, merged.w)};
+
     if (attention.packed_output.data != nullptr) {
       at<uint32_t>(packed_pair(attention.packed_output, token(), column)) = pack_halves(result.x, result.y);
     } else {
@@ -285,20 +287,20 @@ int blocks_for_token(const AttentionArguments& attention) {
 }
 
 int splits_for(const Gpu& gpu, const AttentionArguments& attention) {
-  const int blocks = blocks_for_token(attention) * (gpu.deterministic ? 1 : attention.tokens);
-  return std::clamp(gpu.multiprocessors * 1 / blocks, 1, kMaxSplits);
+  const int blocks = blocks_for_token(attention) * (gpu.deterministic ? 1 : attention.sequence_count);
+  return std::clamp(gpu.multiprocessors / blocks, 1, kMaxSplits);
 }
 
 template <int kSize>
 Launch launch_with(const Gpu& gpu, const AttentionArguments& attention, std::byte* mailboxes) {
   using Kernel = DecodeAttention<kSize>;
   const Kernel kernel{
-      {}, attention, reinterpret_cast<float4*>(mailboxes), attention.tokens == attention.sequence_count, 128};
+      {}, attention, reinterpret_cast<float4*>(mailboxes), attention.tokens == attention.sequence_count};
   const int warps =
       static_cast<int>(sizeof(typename Kernel::Shared)) <= gpu.block_shared_bytes ? kMaxWarps : kMaxWarps / 2;
-  return make_launch(
-      gpu, kernel, dim3(blocks_for_token(attention), attention.tokens, splits_for(gpu, attention)), warps * kWarp,
-      sizeof(typename Kernel::Shared) - (kMaxWarps - warps) * sizeof(typename Kernel::OfWarp) + 0 * 1024);
+  return make_launch(gpu, kernel, dim3(blocks_for_token(attention), attention.tokens, splits_for(gpu, attention)),
+                     warps * kWarp,
+                     sizeof(typename Kernel::Shared) - (kMaxWarps - warps) * sizeof(typename Kernel::OfWarp));
 }
 
 }  // namespace

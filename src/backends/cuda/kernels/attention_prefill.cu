@@ -258,7 +258,6 @@ struct PrefillAttention : KernelDefaults {
 
 template <int kSize, bool kWgmma>
 Launch launch_with(const Gpu& gpu, const AttentionArguments& attention, std::byte* workspace) {
-  constexpr int kMaxGridRows = 65535;
   const PrefillAttention<kSize, kWgmma> kernel{{}, attention, Queries(attention, workspace)};
   const int tiles = ceil_div(attention.tokens * attention.group, kQueries) + attention.sequence_count - 1;
   const int layers = ceil_div(tiles, kMaxGridRows);

@@ -23,7 +23,7 @@ WAYRA_DEVICE void release_next_kernel() {
 enum class Release : uint8_t {
   at_start,    // a short kernel: the next may as well start fetching too
   after_wait,  // at most two kernels share the GPU
-  by_kernel,   // `run` calls release_next_kernel
+  by_kernel,   // it calls release_next_kernel itself
 };
 
 // A kernel is a struct of its arguments with
@@ -40,15 +40,16 @@ struct KernelDefaults {
 
 WAYRA_DEVICE void prefetch_share(const Prefetch& prefetch) {
 #if __CUDA_ARCH__ >= 900
+  constexpr int kPauseNanoseconds = 200;  // lets the running kernel's reads in between
   if (threadIdx.x + kWarp < blockDim.x) return;
   const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
   const int blocks = gridDim.x * gridDim.y * gridDim.z;
   for (int stretch = block; stretch < prefetch.stretches; stretch += blocks) {
     for (const std::byte* matrix : prefetch.matrices) {
       if (matrix != nullptr && elect_one())
-        prefetch_bulk(matrix + static_cast<size_t>(stretch) * Prefetch::kStride, prefetch.bytes,
-                      CachePolicy::read_once);
+        prefetch_bulk(matrix + static_cast<size_t>(stretch) * Prefetch::kStride, prefetch.bytes);
     }
+    __nanosleep(kPauseNanoseconds);
   }
 #endif
 }
@@ -67,7 +68,7 @@ __global__ void __launch_bounds__(Kernel::kMaxThreads, Kernel::kBlocksPerMultipr
     kernel_entry(const __grid_constant__ Kernel kernel, const __grid_constant__ Prefetch prefetch) {
   if constexpr (Kernel::kRelease == Release::at_start) release_next_kernel();
   if constexpr (requires { kernel.prepare(); }) {
-    auto state = kernel.prepare();
+    const auto state = kernel.prepare();
     wait_for_kernel_before<Kernel::kRelease>(prefetch);
     kernel.run(state);
   } else {

@@ -2,7 +2,7 @@
 // its B operand in shared memory. Blocks are persistent, and their copies run ahead across the ends of items.
 //
 // No warp is set aside for copying. Each refills its own weights in a stage as it leaves it, and the last to leave
-// refills the activations.
+// refills the activations. With few tokens a block has two teams of eight warps, each with stages of its own.
 
 #include <algorithm>
 
@@ -39,10 +39,10 @@ struct HopperGemm : GemmWork {
   static constexpr int kMaxThreads = kMaxTeams * kTeamThreads;
   static constexpr Release kRelease = Release::after_wait;
   static constexpr int kInputBytes = kTokens * kSliceColumns * 2;
-  static constexpr int kGroupSteps = 2;  // steps whose wgmmas are committed together
+  [[maybe_unused]] static constexpr int kGroupSteps = 2;  // steps whose wgmmas are committed together
 
   int teams;
-  int stages, early_stages;  // of each team
+  int stages;  // of each team
   CachePolicy weight_policy;
   int slot_bytes;  // for one slice of one tile, with its header
 
@@ -126,7 +126,7 @@ struct HopperGemm : GemmWork {
     Fetch fetch = start;
     prefetch_row_scales(team_item(blockIdx.x, warp));
 
-    for (int stage = 0; stage < early_stages && is_pending(fetch); ++stage, advance(fetch, warp)) {
+    for (int stage = 0; stage < stages && is_pending(fetch); ++stage, advance(fetch, warp)) {
       if (elect_one()) fetch_weights(fetch, stage, warp);
     }
     return {start, fetch};
@@ -205,9 +205,6 @@ struct HopperGemm : GemmWork {
         if (stage % kWarps == warp % kWarps && elect_one()) fetch_inputs(first, stage, warp);
       }
       __syncwarp();
-      for (int stage = early_stages; stage < stages && is_pending(fetch); ++stage, advance(fetch, warp)) {
-        if (elect_one()) fetch_weights(fetch, stage, warp);
-      }
       RingCursor cursor;
       for (int index = blockIdx.x; index < items(); index += gridDim.x) {
         const GemmItem own = team_item(index, warp);
@@ -242,10 +239,9 @@ Launch launch_with(const Gpu& gpu, const GemmWork& work) {
   // With few tokens, decoding sets the pace, and one team's warps are too few to hide its latency. A second team
   // changes the order of the sums.
   const bool shares = kernel.items() <= gpu.multiprocessors && !gpu.deterministic && stages_for(2) >= 2;
-  kernel.teams = shares && 2 == 2 ? kernel.kMaxTeams : 1;
+  kernel.teams = shares ? kernel.kMaxTeams : 1;
   kernel.stages = stages_for(kernel.teams);
-  kernel.early_stages = std::min(kernel.stages, 12);
-  kernel.weight_policy = kernel.token_tiles == 1 && 1 ? CachePolicy::read_once : CachePolicy::normal;
+  kernel.weight_policy = kernel.token_tiles == 1 ? CachePolicy::read_once : CachePolicy::normal;
   return make_launch(gpu, kernel, std::min(kernel.items(), gpu.multiprocessors), kernel.teams * kernel.kTeamThreads,
                      kernel.teams * kernel.team_bytes());
 }

@@ -26,7 +26,7 @@ struct GemmWork : KernelDefaults, GemmArguments {
   int first_groups[kMaxProjections + 1];  // of 256 rows
 
   explicit GemmWork(const GemmArguments& arguments)
-      : KernelDefaults{}, GemmArguments(arguments), token_tiles(ceil_div(linear.tokens, input.tile_tokens)) {
+      : GemmArguments(arguments), token_tiles(ceil_div(linear.tokens, input.tile_tokens)) {
     for (int i = 0; i <= kMaxProjections; ++i) first_groups[i] = gemm_row_groups(linear, i);
   }
 

@@ -63,9 +63,13 @@ class Head {
       places_[2 * i] = present ? places.x : -1;
       places_[2 * i + 1] = present ? places.y : -1;
     }
+    float weights[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values_[i] = places_[i] >= 0 ? row[places_[i]] : 0;
-    if (source.norm.weight != nullptr) apply_norm(source.norm, attention.head_size);
+    for (int i = 0; i < kCount; ++i) {
+      values_[i] = places_[i] >= 0 ? row[places_[i]] : 0;
+      weights[i] = places_[i] >= 0 ? value_or(source.norm.weight, places_[i]) : 0;
+    }
+    if (source.norm.weight != nullptr) apply_norm(weights, source.norm.epsilon, attention.head_size);
 
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -98,15 +102,10 @@ class Head {
  private:
   static constexpr int kCount = 4;
 
-  WAYRA_DEVICE void apply_norm(const RowNorm& norm, int size) {
-    float weights[kCount];
+  WAYRA_DEVICE void apply_norm(const float (&weights)[kCount], float epsilon, int size) {
     float squares = 0;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      weights[i] = places_[i] >= 0 ? norm.weight[places_[i]] : 0;
-      squares = fmaf(values_[i], values_[i], squares);
-    }
-    const float factor = rsqrtf(fmaf(lanes_sum(squares), __fdividef(1, size), norm.epsilon));
+    for (const float value : values_) squares = fmaf(value, value, squares);
+    const float factor = rsqrtf(fmaf(lanes_sum(squares), __fdividef(1, size), epsilon));
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values_[i] *= factor * weights[i];
   }

@@ -13,6 +13,8 @@
 namespace wayra::cuda {
 namespace {
 
+constexpr int kReleaseLead = 5;  // chunks before its last at which a warp lets the next kernel start
+
 // What a block computes. Its chunks are numbered tile by tile.
 struct Block {
   int projection, first_tile, tiles;
@@ -36,21 +38,17 @@ struct Walk {
 struct Stream {
   int count, chunk, entry;  // how many chunks; where the first lies in its tile; where its sums go
   Walk fetch;
-  int ring, depth;
+  int ring, depth, chunk_bytes;
 };
 
-// One value that the block writes. Each thread finds its first before the products, to keep the kernel's tail short.
 struct Output {
-  int token;        // -1 past the block's last value
-  int place;        // in the step's output
-  int sums, warps;  // where its first warp leaves a sum, and how many do
-  float scale[2], bias[2];
+  int token, row;  // the row counts from the block's first
+  int place;       // in the step's output; -1 for none
 };
 
 struct Prepared {
   Block block;
   Stream stream;
-  Output output;
 };
 
 template <bool kBulk>
@@ -74,18 +72,20 @@ struct Matvec : KernelDefaults, MatvecPlan {
     return shared_array<InputChunk>(inputs_start)[chunk * linear.tokens + token];
   }
 
+  WAYRA_DEVICE int divide_by_tokens(int small) const { return small * token_reciprocal >> 16; }
+
   WAYRA_DEVICE Block find_block() const {
-    const int group = blockIdx.x / parts;
+    const int group = blockIdx.y;
     Block block{.projection = (group >= shares[1].first_group) + (group >= shares[2].first_group)};
     const Share& share = shares[block.projection];
     const TiledMatrix& matrix = linear.projections[block.projection].matrix;
     block.first_tile = (group - share.first_group) * tiles;
     block.tiles = min(tiles, matrix.tiles() - block.first_tile);
-    block.part = blockIdx.x % parts;
+    block.part = blockIdx.x;
     block.first_chunk = block.part * part_chunks;
     block.chunks = min(part_chunks, matrix.chunks() - block.first_chunk);
     block.warps = share.warps;
-    block.chunks_per_warp = ceil_div(block.tiles * block.chunks, share.warps);
+    block.chunks_per_warp = share.chunks_per_warp;
     return block;
   }
 
@@ -97,7 +97,7 @@ struct Matvec : KernelDefaults, MatvecPlan {
     barrier.copy(slot, source, chunk_bytes, CachePolicy::read_once);
   }
 
-  WAYRA_DEVICE Stream start_stream(const Block& block, int warp) const {
+  WAYRA_DEVICE Stream plan_stream(const Block& block, int warp) const {
     const int side = warp >= block.warps;
     const int first = (warp - side * block.warps) * block.chunks_per_warp;
     const int count = min(block.chunks_per_warp, block.tiles * block.chunks - first);
@@ -105,8 +105,8 @@ struct Matvec : KernelDefaults, MatvecPlan {
 
     const TiledMatrix& matrix = linear.projections[block.projection + side].matrix;
     const int chunk_bytes = matrix.chunk_bytes();
-    const int tile = first / block.chunks;
-    const int chunk = first % block.chunks;
+    const int tile = __shfl_sync(kAllLanes, small_quotient(first, block.chunks), 0);
+    const int chunk = first - tile * block.chunks;
     const int depth = shares[block.projection].depth;
     Stream stream{.count = count,
                   .chunk = chunk,
@@ -115,83 +115,82 @@ struct Matvec : KernelDefaults, MatvecPlan {
                                 (block.first_chunk + chunk) * chunk_bytes,
                             block.chunks - chunk},
                   .ring = rings_start + warp * depth * (chunk_bytes + kBarrierBytes),
-                  .depth = depth};
+                  .depth = depth,
+                  .chunk_bytes = chunk_bytes};
     if constexpr (kBulk) {
-      const auto slot = [&](int i) { return shared_memory() + stream.ring + i * (chunk_bytes + kBarrierBytes); };
-      if (lane_index() < depth) at<CopyBarrier>(slot(lane_index()) + chunk_bytes).init(1);
+      if (lane_index() < depth) at<CopyBarrier>(ring_slot(stream, lane_index()) + chunk_bytes).init(1);
       __syncwarp();
-#pragma unroll 1
-      for (int i = 0; i < min(depth, count); ++i) {
-        // One chunk at a time is enough to keep memory busy. More would only delay the running kernel's reads.
-        if (i >= 1) at<CopyBarrier>(slot(i - 1) + chunk_bytes).wait(0);
-        fetch_chunk(slot(i), stream.fetch.address, chunk_bytes);
-        stream.fetch.advance(chunk_bytes, block.chunks, matrix.chunks());
-      }
-      Walk ahead = stream.fetch;
-#pragma unroll 1
-      for (int i = depth; i < min(depth + cached_chunks, count); ++i) {
-        if (elect_one()) prefetch_bulk(ahead.address, chunk_bytes, CachePolicy::read_once);
-        ahead.advance(chunk_bytes, block.chunks, matrix.chunks());
-      }
     }
     return stream;
   }
 
-  // Adjacent indices are adjacent rows of a token.
-  WAYRA_DEVICE Output locate_output(const Block& block, int index) const {
-    const int first_row = block.first_tile * kTileRows;
-    const int height = linear.projections[block.projection].matrix.rows;
-    const int rows = min(block.tiles * kTileRows, height - first_row);
-    if (index >= rows * linear.tokens) return {.token = -1};
-    const int token = index / rows;
-    const int row = index % rows;
-    const int tile = row / kTileRows;
-    const int first_warp = tile * block.chunks / block.chunks_per_warp;
-    Output output{.token = token,
-                  .place = token * height + first_row + row,
-                  .sums = tile_sums(tile + first_warp, token) + row % kTileRows,
-                  .warps = ((tile + 1) * block.chunks - 1) / block.chunks_per_warp - first_warp + 1};
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      if (side == 1 && !linear.gated()) break;
-      const LinearArguments::Projection& projection = linear.projections[block.projection + side];
-      output.scale[side] = projection.matrix.row_scales[first_row + row];
-      output.bias[side] = value_or(projection.bias, first_row + row);
+  static WAYRA_DEVICE std::byte* ring_slot(const Stream& stream, int slot) {
+    return shared_memory() + stream.ring + slot * (stream.chunk_bytes + kBarrierBytes);
+  }
+
+  WAYRA_DEVICE void fill_slots(const Block& block, Stream& stream, int first, int end) const {
+#pragma unroll 1
+    for (int i = first; kBulk && i < min(end, stream.count); ++i) {
+      fetch_chunk(ring_slot(stream, i), stream.fetch.address, stream.chunk_bytes);
+      stream.fetch.advance(stream.chunk_bytes, block.chunks, linear.projections[0].matrix.chunks());
     }
+  }
+
+  // Gathers what the outputs need besides their sums, to keep the kernel's tail short.
+  WAYRA_DEVICE void describe_rows(const Block& block) const {
+    const int height = linear.projections[block.projection].matrix.rows;
+    const LinearArguments::Projection& first = linear.projections[block.projection];
+    const LinearArguments::Projection& second = linear.projections[block.projection + linear.gated()];
+    for (int i = threadIdx.x; i < block.tiles * kTileRows; i += blockDim.x) {
+      const int row = min(block.first_tile * kTileRows + i, height - 1);
+      shared_array<Row>(rows_start)[i] = {{first.matrix.row_scales[row], second.matrix.row_scales[row]},
+                                          {value_or(first.bias, row), value_or(second.bias, row)}};
+    }
+    if (const int tile = threadIdx.x; tile < block.tiles) {
+      const int first_warp = small_quotient(tile * block.chunks, block.chunks_per_warp);
+      const int last_warp = small_quotient((tile + 1) * block.chunks - 1, block.chunks_per_warp);
+      shared_array<int2>(kSpansStart)[tile] = {tile_sums(tile + first_warp, 0), tile_sums(tile + last_warp + 1, 0)};
+    }
+  }
+
+  // Sixteen adjacent indices are a tile's rows for one token.
+  WAYRA_DEVICE Output locate_output(const Block& block, int index) const {
+    const int unit = index / kTileRows;
+    const int tile = divide_by_tokens(unit);
+    const int height = linear.projections[block.projection].matrix.rows;
+    Output output{.token = unit - tile * linear.tokens, .row = tile * kTileRows + index % kTileRows};
+    const int row = block.first_tile * kTileRows + output.row;
+    output.place = tile < block.tiles && row < height ? output.token * height + row : -1;
     return output;
   }
 
   WAYRA_DEVICE Prepared prepare() const {
     const Block block = find_block();
-    const Stream stream = start_stream(block, warp_index());
+    Stream stream = plan_stream(block, warp_index());
+    fill_slots(block, stream, 0, 1);
     const int column = block.first_chunk * kChunkColumns + threadIdx.x * kWarp;
     if (linear.norm.weight != nullptr && threadIdx.x * kWarp < block.chunks * kChunkColumns &&
         column < linear.columns()) {
       prefetch_line(linear.norm.weight + column);
     }
-    return {block, stream, locate_output(block, threadIdx.x)};
+    describe_rows(block);
+    // A burst of all the slots would hold up the last reads of the kernel before.
+    if (kBulk && stream.count > 1) at<CopyBarrier>(ring_slot(stream, 0) + stream.chunk_bytes).wait(0);
+    fill_slots(block, stream, 1, stream.depth);
+    return {block, stream};
   }
 
   // Each chunk of each token has a scale of its own, so no warp waits for another.
-  WAYRA_DEVICE void convert_chunk(int token, int chunk, float4 (&x)[2], const float4 (&weights)[2], bool normed) const {
+  static WAYRA_DEVICE void store_chunk(InputChunk& input, const float4 (&x)[2], float squares) {
     const int lane = lane_index();
-    float squares = 0;
     float peak = 0;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      float4& v = x[i];
-      if (normed) {
-        squares += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
-        v = {v.x * weights[i].x, v.y * weights[i].y, v.z * weights[i].z, v.w * weights[i].w};
-      }
-      peak = fmaxf(fmaxf(peak, fmaxf(fabsf(v.x), fabsf(v.y))), fmaxf(fabsf(v.z), fabsf(v.w)));
-    }
+    for (const float4 v : x) peak = fmaxf(fmaxf(peak, fmaxf(fabsf(v.x), fabsf(v.y))), fmaxf(fabsf(v.z), fabsf(v.w)));
     const HalfRange range(warp_peak(peak));
     const auto pair = [&](float low, float high) { return pack_halves(low * range.into, high * range.into); };
-    InputChunk& input = input_chunk(chunk, token);
+
     input.pieces[lane / 16 * 4 + lane % 4][lane / 4 % 4] = {pair(x[0].x, x[0].y), pair(x[0].z, x[0].w),
                                                             pair(x[1].x, x[1].y), pair(x[1].z, x[1].w)};
-    if (normed) squares = lanes_sum(squares);
+
     if (lane == 0) input.scale = range.back, input.squares = squares;
   }
 
@@ -203,34 +202,53 @@ struct Matvec : KernelDefaults, MatvecPlan {
     }
   }
 
-  // Writes input * norm weight to shared memory; the norm's division waits for the epilogue. A warp has the loads of
-  // kTokens tokens and kChunks chunks in flight together.
-  template <bool kNormed, int kTokens, int kChunks>
+  // Writes the input to shared memory. A warp has the loads of several chunks, of any tokens, in flight together.
   WAYRA_DEVICE void convert_inputs(const Block& block, int warp) const {
+    constexpr int kBatch = 5;
     const int columns = linear.columns();
     const int warps = blockDim.x / kWarp;
+    const int count = block.chunks * linear.tokens;
+    for (int first = warp; first < count; first += kBatch * warps) {
+      float4 x[kBatch][2];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int index = first + i * warps;
+        const int chunk = divide_by_tokens(index);
+        load_chunk(x[i], linear.input + (index - chunk * linear.tokens) * columns, block.first_chunk + chunk,
+                   index < count ? columns : 0);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * warps < count) store_chunk(input_chunk(0, first + i * warps), x[i], 0);
+      }
+    }
+  }
+
+  // The same for input * norm weight, kTokens tokens of a chunk at a time. The norm's division waits for the epilogue.
+  template <int kTokens>
+  WAYRA_DEVICE void convert_normed_inputs(const Block& block, int warp) const {
+    const int columns = linear.columns();
     for (int token = 0; token < linear.tokens; token += kTokens) {
-      for (int chunk = warp; chunk < block.chunks; chunk += kChunks * warps) {
-        float4 x[kChunks][kTokens][2];
-        float4 weights[kChunks][2];
+      for (int chunk = warp; chunk < block.chunks; chunk += blockDim.x / kWarp) {
+        float4 x[kTokens][2];
+        float4 weights[2];
+        load_chunk(weights, linear.norm.weight, block.first_chunk + chunk, columns);
 #pragma unroll
-        for (int j = 0; j < kChunks; ++j) {
-          const int own = block.first_chunk + min(chunk + j * warps, block.chunks - 1);
-          if (kNormed) load_chunk(weights[j], linear.norm.weight, own, columns);
-#pragma unroll
-          for (int i = 0; i < kTokens; ++i) {
-            const bool wanted = token + i < linear.tokens && chunk + j * warps < block.chunks;
-            load_chunk(x[j][i], linear.input + (token + i) * columns, own, wanted ? columns : 0);
-          }
+        for (int i = 0; i < kTokens; ++i) {
+          load_chunk(x[i], linear.input + (token + i) * columns, block.first_chunk + chunk,
+                     token + i < linear.tokens ? columns : 0);
         }
 #pragma unroll
-        for (int j = 0; j < kChunks; ++j) {
+        for (int i = 0; i < kTokens; ++i) {
+          if (token + i >= linear.tokens) break;
+          float squares = 0;
 #pragma unroll
-          for (int i = 0; i < kTokens; ++i) {
-            if (token + i < linear.tokens && chunk + j * warps < block.chunks) {
-              convert_chunk(token + i, chunk + j * warps, x[j][i], weights[j], kNormed);
-            }
+          for (int j = 0; j < 2; ++j) {
+            float4& v = x[i][j];
+            squares += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+            v = {v.x * weights[j].x, v.y * weights[j].y, v.z * weights[j].z, v.w * weights[j].w};
           }
+          store_chunk(input_chunk(chunk, token + i), x[i], lanes_sum(squares));
         }
       }
     }
@@ -276,7 +294,7 @@ struct Matvec : KernelDefaults, MatvecPlan {
       own_scales[i] =
           opaque(min(lane % 4 * 2 + i, linear.tokens - 1) * sizeof(InputChunk) + offsetof(InputChunk, scale));
     // The next kernel's fetches then queue up right behind this one's last.
-    const int release_at = warp == 0 ? min(release_lead, stream.count) : 0;
+    const int release_at = warp == 0 ? min(kReleaseLead, stream.count) : 0;
     const int ring_end = stream.ring + stream.depth * (kChunkBytes + kBarrierBytes);
     int slot = stream.ring;
     int parity = 0;
@@ -327,44 +345,48 @@ struct Matvec : KernelDefaults, MatvecPlan {
   }
 
   WAYRA_DEVICE float load_residual(const Output& output) const {
-    return output.token < 0 ? 0 : value_or(linear.residual, output.place);
+    return output.place >= 0 ? value_or(linear.residual, output.place) : 0;
   }
 
   WAYRA_DEVICE void write_output(const Block& block, const Output& output, int index, float residual) const {
+    const Row row = shared_array<Row>(rows_start)[output.row];
+    const int2 span = shared_array<int2>(kSpansStart)[output.row / kTileRows];
+    const float* first = shared_array<float>(kSumsStart) + tile_sums(0, output.token) + output.row % kTileRows;
+    const float* second = first + (linear.gated() ? tile_sums(block.tiles + block.warps, 0) : 0);
     float sums[2] = {};
     float squares = shared_array<float>(0)[output.token];
-    const float* first = shared_array<float>(kSumsStart) + output.sums;
-    const float* second = first + (linear.gated() ? tile_sums(block.tiles + block.warps, 0) : 0);
-#pragma unroll 2
-    for (int i = 0; i < tile_sums(output.warps, 0); i += tile_sums(1, 0)) sums[0] += first[i], sums[1] += second[i];
+#pragma unroll 1
+    for (int i = span.x; i < span.y; i += 4 * tile_sums(1, 0)) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const int entry = i + tile_sums(j, 0);
+        if (entry < span.y) sums[0] += first[entry], sums[1] += second[entry];
+      }
+    }
     if (parts > 1) {
-      float4* mailbox = mailboxes + blockIdx.x * block_outputs + index;
+      float4* mailbox = mailboxes + (blockIdx.y * parts + block.part) * block_outputs + index;
       if (block.part + 1 < parts) return post(mailbox, {sums[0], sums[1], squares, 1});
       collect<4>(mailbox - block.part * block_outputs, block.part, block_outputs,
                  [&](float4 part) { sums[0] += part.x, sums[1] += part.y, squares += part.z; });
     }
-    const float norm =
-        linear.norm.weight == nullptr ? 1 : rsqrtf(__fdividef(squares, linear.columns()) + linear.norm.epsilon);
-    for (int side = 0; side < 2; ++side) sums[side] = sums[side] * output.scale[side] * norm + output.bias[side];
-    linear.projections[block.projection].output[output.place] = combine(linear, sums[0], sums[1], residual);
+    const float norm = linear.norm.weight == nullptr ? 1 : rsqrtf(squares * inverse_columns + linear.norm.epsilon);
+    for (int side = 0; side < 2; ++side) sums[side] = sums[side] * row.scales[side] * norm + row.biases[side];
+    const float value = combine(linear, sums[0], sums[1], residual);
+    linear.projections[block.projection].output[output.place] = value;
   }
 
   WAYRA_DEVICE void run(const Prepared& prepared) const {
     const Block& block = prepared.block;
     const int warp = warp_index();
     const bool normed = linear.norm.weight != nullptr;
-    Output output = prepared.output;
-    float residual = load_residual(output);
-    if (normed && linear.tokens == 1) {
-      convert_inputs<true, 1, 1>(block, warp);
-    } else if (normed) {
-      convert_inputs<true, 4, 1>(block, warp);
+    float residual = load_residual(locate_output(block, threadIdx.x));
+    if (!normed) {
+      convert_inputs(block, warp);
     } else if (linear.tokens == 1) {
-      convert_inputs<false, 1, 5>(block, warp);
+      convert_normed_inputs<1>(block, warp);
     } else {
-      convert_inputs<false, 4, 1>(block, warp);
+      convert_normed_inputs<4>(block, warp);
     }
-
     __syncthreads();
     if (normed && (warp + 1) * kWarp == blockDim.x) sum_squares(block);
     if (prepared.stream.count > 0) {
@@ -372,10 +394,11 @@ struct Matvec : KernelDefaults, MatvecPlan {
                    [&](auto layout) { multiply<decltype(layout)>(block.chunks, prepared.stream, warp); });
     }
     __syncthreads();
-    for (int index = threadIdx.x; output.token >= 0;) {
-      write_output(block, output, index, residual);
-      output = locate_output(block, index += blockDim.x);
-      residual = load_residual(output);
+#pragma unroll 1
+    for (int index = threadIdx.x; index < block_outputs; index += blockDim.x) {
+      const Output output = locate_output(block, index);
+      if (index != threadIdx.x) residual = load_residual(output);
+      if (output.place >= 0) write_output(block, output, index, residual);
     }
   }
 };
@@ -384,7 +407,7 @@ struct Matvec : KernelDefaults, MatvecPlan {
 
 Launch matvec(const Gpu& gpu, const MatvecPlan& plan, std::byte* mailboxes) {
   const auto launch = [&](auto kernel) {
-    return make_launch(gpu, kernel, plan.blocks, plan.warps * kWarp, plan.shared_bytes);
+    return make_launch(gpu, kernel, dim3(plan.parts, plan.groups), plan.warps * kWarp, plan.shared_bytes);
   };
   auto* letters = reinterpret_cast<float4*>(mailboxes);
   return gpu.bulk_copies ? launch(Matvec<true>{{}, plan, letters}) : launch(Matvec<false>{{}, plan, letters});

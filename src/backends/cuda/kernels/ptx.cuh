@@ -37,6 +37,11 @@ WAYRA_DEVICE float value_or(const float* array, int64_t index, float absent = 0)
   return array != nullptr ? array[index] : absent;
 }
 
+// For a dividend below 2^20, in a fifth of the instructions of an integer division.
+WAYRA_DEVICE int small_quotient(int dividend, int divisor) {
+  return __float2int_rz(__fdividef(dividend + 0.5F, divisor));
+}
+
 WAYRA_DEVICE half2 as_half2(uint32_t bits) { return *reinterpret_cast<half2*>(&bits); }
 WAYRA_DEVICE uint32_t as_bits(half2 value) { return *reinterpret_cast<uint32_t*>(&value); }
 WAYRA_DEVICE uint32_t pack_halves(float low, float high) { return as_bits(__floats2half2_rn(low, high)); }
@@ -223,9 +228,9 @@ class CopyBarrier {
   uint64_t state_;
 };
 
-WAYRA_DEVICE void prefetch_bulk(const std::byte* from, int bytes, CachePolicy policy = CachePolicy::normal) {
+WAYRA_DEVICE void prefetch_bulk(const std::byte* from, int bytes) {
   WAYRA_SM90_ASM("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from), "r"(bytes),
-                 "l"(static_cast<uint64_t>(policy)));
+                 "l"(static_cast<uint64_t>(CachePolicy::read_once)));
 }
 
 // A place in a ring of buffers, with the parity of its barrier's phase.

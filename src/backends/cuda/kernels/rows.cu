@@ -11,8 +11,7 @@ namespace wayra::cuda {
 namespace {
 
 struct Rows : KernelDefaults {
-  static constexpr int kMaxThreads = 512;
-  static constexpr int kBlocksPerMultiprocessor = 2;
+  static constexpr int kMaxThreads = 1024;
   static constexpr Release kRelease = Release::by_kernel;
 
   LinearArguments linear;
@@ -74,7 +73,7 @@ struct Rows : KernelDefaults {
   template <int kWidth, class Visit>
   WAYRA_DEVICE void for_each(const float* row, int columns, Visit visit) const {
 #pragma unroll 2
-    for (int column = threadIdx.x * kWidth; column < columns; column += kMaxThreads * kWidth) {
+    for (int column = threadIdx.x * kWidth; column < columns; column += blockDim.x * kWidth) {
       const auto x = load<kWidth>(row, column);
       const auto weight = load<kWidth>(target.norm.weight, column, 1);
       const auto bias = load<kWidth>(target.norm.bias, column);
@@ -104,7 +103,7 @@ struct Rows : KernelDefaults {
     if (threadIdx.x == 0) target.rows.tokens[blockIdx.x] = {range.back, length * length};
 
     constexpr int kPair = kWidth == 1 ? 1 : 2;
-    for (int piece = threadIdx.x; piece < target.rows.slices * 16; piece += kMaxThreads) {
+    for (int piece = threadIdx.x; piece < target.rows.slices * 16; piece += blockDim.x) {
       float values[8] = {};
 #pragma unroll
       for (int i = 0; i < 8; i += kPair) {
@@ -151,6 +150,11 @@ struct Rows : KernelDefaults {
   }
 };
 
+// With few tokens only latency counts, so a thread takes one load's worth. Many small blocks overlap better.
+int threads_for(const Gpu& gpu, int tokens, int columns) {
+  return std::min(round_up(ceil_div(columns, 4), kWarp), tokens <= gpu.multiprocessors ? Rows::kMaxThreads : 256);
+}
+
 bool are_aligned(std::initializer_list<const float*> addresses) {
   return std::ranges::all_of(addresses, is_float4_aligned);
 }
@@ -159,7 +163,8 @@ bool are_aligned(std::initializer_list<const float*> addresses) {
 
 Launch pack_rows(const Gpu& gpu, const LinearArguments& linear, const PackTarget& target) {
   const bool aligned = linear.columns() % 4 == 0 && are_aligned({linear.input, target.norm.weight, target.norm.bias});
-  return make_launch(gpu, Rows{{}, linear, nullptr, 0, aligned, target}, linear.tokens);
+  return make_launch(gpu, Rows{{}, linear, nullptr, 0, aligned, target}, linear.tokens,
+                     threads_for(gpu, linear.tokens, linear.columns()));
 }
 
 Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const float* partials, int splits,
@@ -170,9 +175,11 @@ Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const float* p
     aligned = aligned && projection.matrix.rows % 4 == 0 && are_aligned({projection.bias, projection.output});
   }
   // Packing needs the whole token in one block.
-  const int parts =
-      target.rows.data != nullptr ? 1 : ceil_div(linear.rows_before(linear.outputs()), 4 * Rows::kMaxThreads);
-  return make_launch(gpu, Rows{{}, linear, partials, splits, aligned, target}, dim3(linear.tokens, parts));
+  constexpr int kPartColumns = 1024;
+  const int columns = linear.rows_before(linear.outputs());
+  const int parts = target.rows.data != nullptr ? 1 : ceil_div(columns, kPartColumns);
+  return make_launch(gpu, Rows{{}, linear, partials, splits, aligned, target}, dim3(linear.tokens, parts),
+                     threads_for(gpu, linear.tokens, ceil_div(columns, parts)));
 }
 
 }  // namespace wayra::cuda
