@@ -39,7 +39,7 @@ std::vector<std::string> splits_of(const std::string& name, const std::set<std::
   const size_t tail = kSplitPattern.size() + kExtension.size();
   if (name.size() < tail) return {name};
   const size_t start = name.size() - tail;
-  const auto matches = [](char wanted, unsigned char c) { return wanted == '#' ? std::isdigit(c) != 0 : wanted == c; };
+  const auto matches = [](char wanted, char c) { return wanted == '#' ? c >= '0' && c <= '9' : wanted == c; };
   if (!std::equal(kSplitPattern.begin(), kSplitPattern.end(), name.data() + start, matches)) return {name};
   const size_t count_start = start + kSplitPattern.rfind('-') + 1;
   std::vector<std::string> splits;

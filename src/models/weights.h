@@ -50,7 +50,7 @@ class Weights {
     HostTensor source;
   };
 
-  const HostTensor& claim(const std::string& name, const Shape& shape);
+  const HostTensor& claim(const std::string& name, const Shape& expected);
   void load_vectors(Device& device);
 
   std::map<std::string, const HostTensor*> unclaimed_;
