@@ -7,8 +7,8 @@ namespace wayra {
 
 // Limits one reply to a language, such as a grammar's. Only the engine's thread calls it once it is submitted.
 //
-// The engine samples without it and offers the token to `accept`. Only after a refusal does it ask for a mask, so
-// `accept` is the one that must be quick. End tokens are offered like any other. An exception fails the request.
+// The engine asks for a mask before each token, and gives `accept` the one that it samples. It may also offer a token
+// without a mask. End tokens are like any other. An exception fails the request.
 class Constraint {
  public:
   virtual ~Constraint() = default;

@@ -16,8 +16,7 @@ Engine::Engine(const Model& model, Device& device, const EngineOptions& options)
                   .max_tokens = runner_.max_tokens(),
                   .share_prefixes = options.share_prefixes,
                   .deterministic = options.deterministic}),
-      picker_(vocabulary_),
-      guides_(static_cast<size_t>(options.max_sequences)) {
+      picker_(vocabulary_) {
   if (options.speculation.enabled()) speculator_.emplace(options.speculation, runner_, vocabulary_, device);
 }
 
@@ -55,9 +54,15 @@ std::optional<Engine::Launched> Engine::launch() {
     const Scheduler::Ticket& ticket = next_.tickets[index];
     const Scheduler::Sequence& sequence = scheduler_.sequence(ticket.sequence);
     if (ticket.first_output) start_output(sequence);
-    input.wants_logits = sequence.request.top_logprobs || guides_[sequence.seat].refused_last;
+    input.wants_logits = sequence.request.top_logprobs.has_value();
+    if (sequence.request.constraint) input.mask = launched.masks++;
     const std::span<const int32_t> draft = input.tokens.last(input.outputs - 1);
-    launched.awaited.push_back({ticket, outputs, input.sampling.has_value(), {draft.begin(), draft.end()}});
+    launched.awaited.push_back({.ticket = ticket,
+                                .first_output = outputs,
+                                .sampled = input.sampling.has_value(),
+                                .greedy = input.sampling && input.sampling->top_k == 1,
+                                .draft = {draft.begin(), draft.end()},
+                                .mask_row = input.mask});
     launched.drafted += input.outputs - 1;
     launched.needs_host |= !input.sampling || sequence.request.constraint || !draft.empty();
     outputs += input.outputs;
@@ -69,7 +74,6 @@ std::optional<Engine::Launched> Engine::launch() {
 }
 
 void Engine::start_output(const Scheduler::Sequence& sequence) {
-  guides_[sequence.seat] = {};
   const std::vector<LogitBias>& biases = sequence.request.sampling.logit_bias;
   if (biases.empty()) return;
   std::vector<float> bias(static_cast<size_t>(vocabulary_));
@@ -77,11 +81,27 @@ void Engine::start_output(const Scheduler::Sequence& sequence) {
   runner_.set_bias(sequence.seat, bias);
 }
 
-void Engine::collect(Launched& launched) {
-  for (const Awaited& awaited : launched.awaited) {
-    const Scheduler::Sequence* sequence = scheduler_.holder(awaited.ticket);
-    if (asynchronous_ && sequence != nullptr) picker_.prepare(sequence->request, guides_[sequence->seat]);
+// The device runs the model meanwhile. This is not part of `launch`, since a large upload may wait for the device, and
+// would hold back the events of the step before.
+void Engine::apply_masks(Launched& launched) {
+  const size_t words = mask_words(vocabulary_);
+  masks_.assign(launched.masks * words, 0);
+  for (Awaited& awaited : launched.awaited) {
+    const Scheduler::Sequence* sequence = awaited.mask_row ? scheduler_.holder(awaited.ticket) : nullptr;
+    if (sequence == nullptr) continue;
+    const auto mask = std::span(masks_).subspan(*awaited.mask_row * words, words);
+    try {
+      sequence->request.constraint->fill_mask(mask);
+      awaited.mask = mask;
+    } catch (const std::exception&) {
+      awaited.sampled = false;  // the picker asks again, and reports the error
+    }
   }
+  runner_.apply_masks(launched.result, masks_);
+}
+
+void Engine::collect(Launched& launched) {
+  apply_masks(launched);
   launched.result.wait();
   for (const Awaited& awaited : launched.awaited) {
     if (const Scheduler::Sequence* sequence = scheduler_.holder(awaited.ticket)) collect(launched, awaited, *sequence);
@@ -99,9 +119,11 @@ void Engine::collect(Launched& launched, const Awaited& awaited, const Scheduler
   for (int index = 0;; ++index) {
     const int row = awaited.first_output + index;
     TokenPicker::Output output{.logits = [&] { return runner_.logits(launched.result, row); }};
-    if (awaited.sampled) output.sampled = launched.result.token(row);
-    Event& event =
-        events_.emplace_back(picker_.pick(sequence.request, sequence.tokens, output, guides_[sequence.seat]));
+    if (index == 0) output.mask = awaited.mask;
+    // Drafted positions are sampled with no mask. Only the likeliest token, if allowed, is the same as with one.
+    const bool usable = index == 0 || !awaited.mask_row || awaited.greedy;
+    if (awaited.sampled && usable) output.sampled = launched.result.token(row);
+    Event& event = events_.emplace_back(picker_.pick(sequence.request, sequence.tokens, output));
     event.sequence = sequence.id;
     event.drafted = index == 0 ? drafted : 0;
     event.foreseen = index < drafted && event.token == awaited.draft[index];

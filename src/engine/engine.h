@@ -49,7 +49,10 @@ class Engine {
     Scheduler::Ticket ticket;
     int first_output = 0;
     bool sampled = false;  // on the device
+    bool greedy = false;
     std::vector<int32_t> draft;
+    std::optional<int> mask_row;     // of a constrained request
+    std::span<const uint32_t> mask;  // that row of `masks_`, once it is filled
   };
 
   struct Launched {
@@ -57,11 +60,13 @@ class Engine {
     std::vector<Awaited> awaited;
     StepResult result;
     int drafted = 0;
+    int masks = 0;
     bool needs_host = false;  // to know its tokens, so no step can be queued behind it
   };
 
   std::optional<Launched> launch();
   void start_output(const Scheduler::Sequence& sequence);
+  void apply_masks(Launched& launched);
   void collect(Launched& launched);
   void collect(Launched& launched, const Awaited& awaited, const Scheduler::Sequence& sequence);
 
@@ -70,7 +75,7 @@ class Engine {
   Runner runner_;
   Scheduler scheduler_;
   TokenPicker picker_;
-  std::vector<TokenPicker::Guide> guides_;  // by seat
+  std::vector<uint32_t> masks_;  // of the step that is being collected
   std::optional<Speculator> speculator_;
   Scheduler::Step next_;
   std::optional<Launched> in_flight_;

@@ -1,6 +1,8 @@
 #include "engine/runner.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "plan/plan.h"
@@ -84,10 +86,18 @@ Runner::Runner(const Model& model, Device& device, const RunnerOptions& options)
   const StepShape prefill{Phase::prefill, max_tokens_, sequences, outputs};
   const int decode_rows = std::min(sequences + kReplayRows, max_tokens_);
   const StepShape decode{Phase::decode, decode_rows, sequences, std::min(outputs, decode_rows), true, true};
-  inputs_ = device.allocate(packer_.layout(prefill).end * sizeof(int32_t));
+  const auto masked = [](StepShape shape) {
+    shape.masked = true;
+    return shape;
+  };
+  inputs_ = device.allocate(packer_.layout(masked(prefill)).end * sizeof(int32_t));
   logits_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, outputs}));
   biases_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, sequences}));
-  scratch_ = device.allocate(std::max(scratch_bytes(prefill), scratch_bytes(decode)));
+  masks_ = device.allocate(mask_words(model.info().vocabulary) * sequences * sizeof(uint32_t));
+  Graph sampling;
+  build_masked_sampling(sampling, masked(decode));
+  scratch_ = device.allocate(
+      std::max({scratch_bytes(prefill), scratch_bytes(decode), Plan(sampling, device, Phase::decode).scratch_bytes()}));
 }
 
 Runner::~Runner() {
@@ -108,6 +118,28 @@ StepResult Runner::run(const StepInput& input) {
   }
   for (const Traffic& traffic : step.traffic) bytes_read_ += traffic.weights_and_cache(input);
   return download(input, shape);
+}
+
+void Runner::apply_masks(StepResult& result, std::span<const uint32_t> masks) {
+  if (!std::exchange(result.awaits_masks_, false)) return;
+  const Compiled& step = compiled_.front();
+  require(step.shape.masked && masks.size_bytes() <= masks_->bytes(), "{} words of masks do not fit the last step",
+          masks.size());
+  upload_masks(masks);
+  step.masked_sampling->run();
+  download_tokens(result, step.shape.outputs);
+}
+
+// One upload, from the first word that has changed to the last. Within a string, none has.
+void Runner::upload_masks(std::span<const uint32_t> masks) {
+  if (uploaded_masks_.size() < masks.size()) uploaded_masks_.resize(masks.size());
+  const auto held = std::span(uploaded_masks_).first(masks.size());
+  const auto first = std::mismatch(masks.begin(), masks.end(), held.begin()).first - masks.begin();
+  if (first == std::ssize(masks)) return;
+  const auto end = masks.rend() - std::mismatch(masks.rbegin(), masks.rend(), held.rbegin()).first;
+  const auto changed = masks.subspan(first, end - first);
+  device_.upload(*masks_, first * sizeof(uint32_t), std::as_bytes(changed));
+  std::ranges::copy(changed, held.begin() + first);
 }
 
 std::span<float> Runner::logits(StepResult& result, int output) {
@@ -135,6 +167,7 @@ StepShape Runner::check(const StepInput& input) const {
     shape.outputs += sequence.outputs;
     shape.sampled |= sequence.outputs > 0 && sequence.sampling;
     shape.biased |= sequence.outputs > 0 && sequence.sampling && sequence.bias;
+    shape.masked |= sequence.outputs > 0 && sequence.sampling && sequence.mask;
   }
   require(shape.sequences > 0 && shape.sequences <= options_.max_sequences && shape.tokens <= max_tokens_ &&
               shape.outputs <= options_.max_outputs,
@@ -153,27 +186,43 @@ std::vector<Batch::LayerCache> Runner::caches(Graph& graph) const {
   return layers;
 }
 
+Tensor Runner::input_words(Graph& graph, size_t first, const Shape& extents) const {
+  return graph.external(*inputs_, Type::I32, extents, first * sizeof(int32_t));
+}
+
 void Runner::build(Graph& graph, const StepShape& shape) const {
   const InputLayout at = packer_.layout(shape);
-  const auto words = [&](size_t first, const Shape& extents) {
-    return graph.external(*inputs_, Type::I32, extents, first * sizeof(int32_t));
-  };
   Batch batch = at.batch(graph, *inputs_, shape);
   batch.caches = caches(graph);
   if (shape.phase == Phase::decode) {
-    const Tensor ids = words(0, {1, static_cast<int64_t>(at.tokens) + shape.tokens});
-    batch.tokens = reshape(get_rows(ids, words(at.sources, shape.tokens)), shape.tokens);
+    const Tensor ids = input_words(graph, 0, {1, static_cast<int64_t>(at.tokens) + shape.tokens});
+    batch.tokens = reshape(get_rows(ids, input_words(graph, at.sources, shape.tokens)), shape.tokens);
   }
-  if (shape.outputs > 0 && shape.outputs < shape.tokens) batch.output_rows = words(at.output_rows, shape.outputs);
+  if (shape.outputs > 0 && shape.outputs < shape.tokens)
+    batch.output_rows = input_words(graph, at.output_rows, shape.outputs);
 
-  Tensor logits = model_.forward(batch);
+  const Tensor logits = model_.forward(batch);
   if (shape.outputs == 0) return;  // the planner keeps only what fills the caches
   graph.output(logits, *logits_);
+  if (shape.sampled && !shape.masked) build_sampling(graph, logits, shape);
+}
+
+void Runner::build_sampling(Graph& graph, Tensor logits, const StepShape& shape) const {
+  const InputLayout at = packer_.layout(shape);
+  const int64_t vocabulary = model_.info().vocabulary;
   if (shape.biased) {
-    const Tensor biases = graph.external(*biases_, Type::F32, {model_.info().vocabulary, options_.max_sequences});
-    logits = logits + get_rows(biases, words(at.bias_rows, shape.outputs));
+    const Tensor biases = graph.external(*biases_, Type::F32, {vocabulary, options_.max_sequences});
+    logits = logits + get_rows(biases, input_words(graph, at.bias_rows, shape.outputs));
   }
-  if (shape.sampled) graph.output(sample(logits, words(at.settings, {kSampleSettingsWords, shape.outputs})), *inputs_);
+  if (shape.masked) {
+    const Shape extents{static_cast<int64_t>(mask_words(vocabulary)), options_.max_sequences};
+    logits = mask(logits, graph.external(*masks_, Type::I32, extents), input_words(graph, at.mask_rows, shape.outputs));
+  }
+  graph.output(sample(logits, input_words(graph, at.settings, {kSampleSettingsWords, shape.outputs})), *inputs_);
+}
+
+void Runner::build_masked_sampling(Graph& graph, const StepShape& shape) const {
+  build_sampling(graph, graph.external(*logits_, Type::F32, {model_.info().vocabulary, shape.outputs}), shape);
 }
 
 size_t Runner::scratch_bytes(const StepShape& shape) const {
@@ -190,11 +239,18 @@ Runner::Compiled& Runner::compiled(const StepShape& shape) {
   Graph graph;
   build(graph, shape);
   const Plan plan(graph, device_, shape.phase);
-  if (plan.scratch_bytes() > scratch_->bytes()) {
+  Graph sampling_graph;
+  std::optional<Plan> sampling;
+  if (shape.masked) {
+    build_masked_sampling(sampling_graph, shape);
+    sampling.emplace(sampling_graph, device_, shape.phase);
+  }
+  const size_t needed = std::max(plan.scratch_bytes(), sampling ? sampling->scratch_bytes() : 0);
+  if (needed > scratch_->bytes()) {
     // Rare: a smaller step can need more than the largest, if the device declines to fuse it.
     wait_for_device();
     compiled_.clear();
-    scratch_ = device_.allocate(plan.scratch_bytes());
+    scratch_ = device_.allocate(needed);
   }
   if (compiled_.size() == kSpareExecutables + options_.max_sequences) {
     wait_for_device();
@@ -203,17 +259,15 @@ Runner::Compiled& Runner::compiled(const StepShape& shape) {
   Compiled step{.shape = shape, .program = plan.bind(*scratch_)};
   step.executable = device_.compile(step.program);
   step.traffic = program_traffic(step.program);
+  if (sampling) step.masked_sampling = device_.compile(sampling->bind(*scratch_));
   return compiled_.emplace_front(std::move(step));
 }
 
 StepResult Runner::download(const StepInput& input, const StepShape& shape) {
   StepResult result;
   result.vocabulary_ = static_cast<size_t>(model_.info().vocabulary);
-  if (shape.sampled || shape.outputs == 0) {
-    // A step with no outputs reads one word, to have something to wait for.
-    result.tokens_.queued = device_.download(*inputs_, 0, std::max(shape.outputs, 1) * sizeof(int32_t));
-    result.tokens_.end = shape.outputs;
-  }
+  result.awaits_masks_ = shape.masked;
+  if ((shape.sampled && !shape.masked) || shape.outputs == 0) download_tokens(result, shape.outputs);
   int first = 0;  // of the latest run of outputs whose logits the host needs
   int end = 0;
   for (const SequenceInput& sequence : input.sequences) {
@@ -225,6 +279,12 @@ StepResult Runner::download(const StepInput& input, const StepShape& shape) {
   }
   download_logits(result, first, end);
   return result;
+}
+
+// A step with no outputs reads one word, to have something to wait for.
+void Runner::download_tokens(StepResult& result, int outputs) {
+  result.tokens_.queued = device_.download(*inputs_, 0, std::max(outputs, 1) * sizeof(int32_t));
+  result.tokens_.end = outputs;
 }
 
 void Runner::download_logits(StepResult& result, int first, int end) {

@@ -57,6 +57,7 @@ class StepResult {
   Download tokens_;
   std::vector<Download> logits_;  // of each run of adjacent outputs
   size_t vocabulary_ = 0;
+  bool awaits_masks_ = false;
 };
 
 // Runs steps of one model on its device. All device memory is taken here, at load.
@@ -73,6 +74,10 @@ class Runner {
   // Queues one step. `input` may be reused at once.
   StepResult run(const StepInput& input);
 
+  // Queues the sampling of a step in which a sampled sequence has a `mask`, and does nothing for any other. No step may
+  // be queued in between. `masks` has rows of `mask_words`, up to `max_sequences` of them.
+  void apply_masks(StepResult& result, std::span<const uint32_t> masks);
+
   // As StepResult::logits, but fetches them if the step did not. Then it must be the last one queued.
   std::span<float> logits(StepResult& result, int output);
 
@@ -80,7 +85,9 @@ class Runner {
   void set_bias(int row, std::span<const float> bias);
 
   // Of device memory, besides the cache.
-  size_t working_bytes() const { return inputs_->bytes() + logits_->bytes() + biases_->bytes() + scratch_->bytes(); }
+  size_t working_bytes() const {
+    return inputs_->bytes() + logits_->bytes() + biases_->bytes() + masks_->bytes() + scratch_->bytes();
+  }
 
   // Bytes of weights and cache that the steps so far had to read.
   size_t bytes_read() const { return bytes_read_; }
@@ -94,14 +101,20 @@ class Runner {
     Program program;
     std::unique_ptr<Executable> executable;
     std::vector<Traffic> traffic;
+    std::unique_ptr<Executable> masked_sampling;
   };
 
   StepShape check(const StepInput& input) const;
   std::vector<Batch::LayerCache> caches(Graph& graph) const;
+  Tensor input_words(Graph& graph, size_t first, const Shape& extents) const;
   void build(Graph& graph, const StepShape& shape) const;
+  void build_sampling(Graph& graph, Tensor logits, const StepShape& shape) const;
+  void build_masked_sampling(Graph& graph, const StepShape& shape) const;
   size_t scratch_bytes(const StepShape& shape) const;
   Compiled& compiled(const StepShape& shape);
   StepResult download(const StepInput& input, const StepShape& shape);
+  void download_tokens(StepResult& result, int outputs);
+  void upload_masks(std::span<const uint32_t> masks);
   void download_logits(StepResult& result, int first, int end);
   void wait_for_device();
 
@@ -111,8 +124,9 @@ class Runner {
   int max_tokens_;
   InputPacker packer_;
   std::vector<std::unique_ptr<Buffer>> keys_, values_;
-  std::unique_ptr<Buffer> inputs_, logits_, biases_, scratch_;
-  std::list<Compiled> compiled_;  // the last used first
+  std::unique_ptr<Buffer> inputs_, logits_, biases_, masks_, scratch_;
+  std::vector<uint32_t> uploaded_masks_;  // what `masks_` begins with
+  std::list<Compiled> compiled_;          // the last used first
   size_t bytes_read_ = 0;
   Profile* profile_ = nullptr;
 };

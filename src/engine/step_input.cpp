@@ -48,6 +48,7 @@ InputLayout InputPacker::layout(const StepShape& shape) const {
           .page_starts = place(sequences),
           .output_rows = place(outputs),
           .bias_rows = place(outputs),
+          .mask_rows = place(shape.masked ? outputs : 0),
           .settings = place(outputs * kSampleSettingsWords),
           .pages = place(sequences * sequence_pages_),
           .end = end};
@@ -75,6 +76,7 @@ std::span<const std::byte> InputPacker::pack(const StepInput& input, const StepS
     for (int back = sequence.outputs; back > 0; --back, ++output) {
       words_[at.output_rows + output] = row - back;
       words_[at.bias_rows + output] = sequence.bias.value_or(-1);  // a row outside the table reads as zeros
+      if (shape.masked) words_[at.mask_rows + output] = back == sequence.outputs ? sequence.mask.value_or(-1) : -1;
       settings.uniform = uniform_draw(sequence.seed, sequence.end() - back + 1);
       std::memcpy(&words_[at.settings + output * kSampleSettingsWords], &settings, sizeof settings);
     }

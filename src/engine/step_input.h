@@ -15,6 +15,8 @@ namespace wayra {
 
 inline int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
 
+inline size_t mask_words(int64_t vocabulary) { return ceil_div<int64_t>(vocabulary, op::Mask::kBits); }
+
 // The most rows in a decode step beyond one for each sequence. A pre-empted reply is computed again in them.
 inline constexpr int kReplayRows = 63;
 
@@ -28,8 +30,9 @@ struct SequenceInput {
   int outputs = 0;                         // how many of the last tokens need logits
   std::optional<SampleSettings> sampling;  // draws its outputs on the device; else their logits come to the host
   std::optional<int> bias;                 // the row of Runner::set_bias that `sampling` adds to the logits
-  uint64_t seed = 0;                       // with each output's position, gives the `uniform` of its `sampling`
-  bool wants_logits = false;               // on the host, even though `sampling` draws from them
+  std::optional<int> mask;    // the row of Runner::apply_masks that limits the `sampling` of its first output
+  uint64_t seed = 0;          // with each output's position, gives the `uniform` of its `sampling`
+  bool wants_logits = false;  // on the host, even though `sampling` draws from them
 
   int length() const { return previous_output ? 1 : static_cast<int>(tokens.size()); }
   int end() const { return position + length(); }
@@ -48,6 +51,7 @@ struct StepShape {
   int outputs = 0;
   bool sampled = false;
   bool biased = false;
+  bool masked = false;  // sampling is a program of its own, which waits for the masks
 
   bool operator==(const StepShape&) const = default;
 };
@@ -55,7 +59,7 @@ struct StepShape {
 // Where each input of a step lies in the one input buffer, in I32 words. The buffer begins with the ids that the last
 // step sampled. The uploaded ids follow, so the two form one table, in which `sources` looks up a decode step's tokens.
 struct InputLayout {
-  size_t tokens, sources, slots, positions, row_starts, page_starts, output_rows, bias_rows, settings;
+  size_t tokens, sources, slots, positions, row_starts, page_starts, output_rows, bias_rows, mask_rows, settings;
   size_t pages;  // last, since their number varies
   size_t end;
 

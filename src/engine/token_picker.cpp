@@ -4,52 +4,54 @@
 #include <bit>
 #include <limits>
 
-#include "base/portable.h"
+#include "engine/step_input.h"
 
 namespace wayra {
 namespace {
 
-constexpr size_t kMaskBits = 32;
+constexpr size_t kMaskBits = op::Mask::kBits;
 
 }  // namespace
 
-void TokenPicker::prepare(const Request& request, Guide& guide) const {
-  if (!guide.refused_last) return;
-  try {
-    fill_mask(*request.constraint, guide);
-  } catch (const std::exception&) {
-    guide.mask.clear();  // `pick` asks again if it needs one, and reports the error
-  }
-}
-
-Event TokenPicker::pick(const Request& request, std::span<const int32_t> history, const Output& output, Guide& guide) {
+Event TokenPicker::pick(const Request& request, std::span<const int32_t> history, const Output& output) {
   Event event;
-  // Sampling changes the logits, which only these two read again.
-  const auto logits = [&] {
-    return request.constraint || request.top_logprobs ? copy_of(output.logits()) : output.logits();
-  };
-  int32_t token = output.sampled ? *output.sampled : sampler_.sample(logits(), request.sampling, history);
   try {
-    require(token != kInvalidLogits,
-            "the model's output at position {} holds NaN or infinity, or every token is banned; its weights are "
-            "probably damaged, so download or convert it again",
-            history.size() - 1);
-    if (request.constraint) {
-      token = constrain(token, request, history, output, guide);
-      if (request.constraint->finished()) event.finish = Finish::complete;
-    }
+    const int32_t token =
+        request.constraint ? constrained(request, history, output) : unconstrained(request, history, output);
+    if (request.constraint && request.constraint->finished()) event.finish = Finish::complete;
     if (request.top_logprobs) event.logprobs = sampler_.logprobs(output.logits(), token, *request.top_logprobs);
+    event.token = token;
   } catch (const std::exception& error) {
     return {.finish = Finish::failed, .error = error.what()};
   }
-  event.token = token;
   return event;
 }
 
-void TokenPicker::fill_mask(Constraint& constraint, Guide& guide) const {
-  if (!guide.mask.empty()) return;
-  guide.mask.resize(ceil_div(vocabulary_, kMaskBits));
-  constraint.fill_mask(guide.mask);
+int32_t TokenPicker::unconstrained(const Request& request, std::span<const int32_t> history, const Output& output) {
+  // Sampling changes the logits, which logprobs read again.
+  const auto logits = [&] { return request.top_logprobs ? copy_of(output.logits()) : output.logits(); };
+  const int32_t token = output.sampled ? *output.sampled : sampler_.sample(logits(), request.sampling, history);
+  require(token != kInvalidLogits,
+          "the model's output at position {} holds NaN or infinity, or every token is banned; its weights are "
+          "probably damaged, so download or convert it again",
+          history.size() - 1);
+  return token;
+}
+
+int32_t TokenPicker::constrained(const Request& request, std::span<const int32_t> history, const Output& output) {
+  Constraint& constraint = *request.constraint;
+  const auto accepts = [&](int32_t token) { return token != kInvalidLogits && constraint.accept(token); };
+  if (output.sampled && accepts(*output.sampled)) return *output.sampled;
+  std::span<const uint32_t> mask = output.mask;
+  if (mask.empty()) {
+    mask_.assign(mask_words(static_cast<int64_t>(vocabulary_)), 0);
+    constraint.fill_mask(mask_);
+    mask = mask_;
+  }
+  const int32_t token = sampler_.sample(masked(output.logits(), mask), request.sampling, history);
+  if (accepts(token)) return token;
+  unconstrained(request, history, {.logits = output.logits});  // throws if the logits are to blame
+  fail("the grammar allows no token at position {}, or only tokens that are banned", history.size());
 }
 
 std::span<float> TokenPicker::copy_of(std::span<const float> logits) {
@@ -70,22 +72,6 @@ std::span<float> TokenPicker::masked(std::span<const float> logits, std::span<co
     }
   }
   return copy_;
-}
-
-int32_t TokenPicker::constrain(int32_t token, const Request& request, std::span<const int32_t> history,
-                               const Output& output, Guide& guide) {
-  guide.refused_last = !request.constraint->accept(token);
-  if (guide.refused_last) {
-    fill_mask(*request.constraint, guide);
-    // The same draw again would favour the tokens next to the refused one.
-    SamplingOptions again = request.sampling;
-    again.seed = ~again.seed;
-    token = sampler_.sample(masked(output.logits(), guide.mask), again, history);
-    require(token != kInvalidLogits && request.constraint->accept(token),
-            "the grammar allows no token at position {}, or only tokens that are banned", history.size());
-  }
-  guide.mask.clear();
-  return token;
 }
 
 }  // namespace wayra

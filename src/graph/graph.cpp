@@ -177,6 +177,10 @@ Tensor attention(const Tensor& q, const Tensor& keys, const Tensor& values, cons
               Type::F32, q.shape);
 }
 
+Tensor mask(const Tensor& logits, const Tensor& masks, const Tensor& index) {
+  return make(op::Mask{}, {logits, masks, index}, Type::F32, logits.shape);
+}
+
 Tensor sample(const Tensor& logits, const Tensor& settings) {
   return make(op::Sample{}, {logits, settings}, Type::I32, logits.shape[1]);
 }

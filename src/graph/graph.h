@@ -80,6 +80,7 @@ Tensor rope(const Tensor& x, const Tensor& positions, const Tensor& frequencies,
 Tensor cache_append(const Tensor& cache, const Tensor& x, const Tensor& slots);  // returns the cache
 Tensor attention(const Tensor& q, const Tensor& keys, const Tensor& values, const Sequences<Tensor>& sequences,
                  const op::Attention& parameters);
+Tensor mask(const Tensor& logits, const Tensor& masks, const Tensor& index);
 Tensor sample(const Tensor& logits, const Tensor& settings);
 
 }  // namespace wayra

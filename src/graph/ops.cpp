@@ -16,6 +16,7 @@ std::string_view name_of(op::MatMul /*op*/) { return "MUL_MAT"; }
 std::string_view name_of(op::Rope /*op*/) { return "ROPE"; }
 std::string_view name_of(op::CacheAppend /*op*/) { return "SET_ROWS"; }
 std::string_view name_of(op::Attention /*op*/) { return "FLASH_ATTN_EXT"; }
+std::string_view name_of(op::Mask /*op*/) { return "MASK"; }
 std::string_view name_of(op::Sample /*op*/) { return "SAMPLE"; }
 
 }  // namespace

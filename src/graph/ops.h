@@ -63,13 +63,19 @@ struct Attention {
   bool causal = true;
 };
 
+// logits [vocabulary, rows], masks I32 [words, mask rows], mask index I32 [rows] -> the logits, with -infinity for each
+// token whose bit is clear: bit token % kBits of word token / kBits. An index outside the masks changes nothing.
+struct Mask {
+  static constexpr int kBits = 32;
+};
+
 // logits [vocabulary, rows], settings I32 [kSampleSettingsWords, rows] -> I32 [rows]. See graph/sampling.h.
 struct Sample {};
 
 }  // namespace op
 
 using Op = std::variant<op::Copy, op::GetRows, op::Binary, op::Unary, op::Norm, op::MatMul, op::Rope, op::CacheAppend,
-                        op::Attention, op::Sample>;
+                        op::Attention, op::Mask, op::Sample>;
 
 // ggml's name where it has the op: "RMS_NORM".
 std::string_view op_name(const Op& op);

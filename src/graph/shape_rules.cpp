@@ -98,6 +98,17 @@ class Rules {
     gives(Type::F32, q.shape);
   }
 
+  void operator()(op::Mask /*op*/) const {
+    takes(3);
+    rule(is_f32(in_[0], 2), "the logits must be an F32 matrix");
+    rule(in_[1].type == Type::I32 && in_[1].shape.rows() == in_[1].shape[1] &&
+             in_[1].shape[0] * op::Mask::kBits >= in_[0].shape[0],
+         "the masks must be an I32 matrix with a bit for each token");
+    rule(in_[2].type == Type::I32 && in_[2].shape == Shape(in_[0].shape[1]),
+         "it needs one I32 index for each row of logits");
+    gives(Type::F32, in_[0].shape);
+  }
+
   void operator()(op::Sample /*op*/) const {
     takes(2);
     rule(is_f32(in_[0], 2), "the logits must be an F32 matrix");

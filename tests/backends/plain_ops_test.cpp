@@ -210,6 +210,18 @@ TEST_P(Backends, CacheAppend) {
   }
 }
 
+TEST_P(Backends, Mask) {
+  for (const int64_t vocabulary : {1, 32, 70, 32001, 128256}) {
+    for (const View view : kViews) {
+      compare(fmt::format("masking {} {} logits", vocabulary, view), Phase::decode, [&](Case& c) {
+        const Tensor masks = large_integers(c, view, {ceil_div<int64_t>(vocabulary, op::Mask::kBits), 3});
+        c.check("rows", mask(random_view(c, view, {vocabulary, 5}), masks, c.integers({2, -1, 0, 3, 2})), kExact);
+        c.check("one row", mask(c.random(vocabulary), slice(masks, 1, 1, 1), c.integers(std::vector{0})), kExact);
+      });
+    }
+  }
+}
+
 Tensor sample_with(Case& c, const Tensor& logits, const std::vector<SampleSettings>& settings) {
   std::vector<int32_t> words;
   for (const SampleSettings& row : settings) {

@@ -21,14 +21,14 @@ class Residues : public Constraint {
   }
 
   void fill_mask(std::span<uint32_t> mask) override {
-    ++masks;
+    require(count_ != fail_mask_at, "the mask is too costly");
     for (size_t token = count_ % period_; token < mask.size() * 32; token += period_)
       mask[token / 32] |= 1U << token % 32;
   }
 
   bool finished() const override { return count_ == length_; }
 
-  int masks = 0, fail_at = -1;
+  int fail_at = -1, fail_mask_at = -1;
 
  private:
   int period_, length_, count_ = 0;
@@ -102,12 +102,45 @@ TEST_P(EngineTest, AGreedyReplyTakesTheLikeliestTokenThatIsAllowed) {
   EXPECT_EQ(rig.finish(beside).tokens, alone(greedy(7, 30, 2)).tokens);
 }
 
-TEST_P(EngineTest, AConstraintThatRefusesNothingNeedsNoMaskAndNoLogits) {
-  Rig rig(GetParam());
-  const auto anything = std::make_shared<Residues>(1);
-  EXPECT_EQ(rig.finish(rig.start(constrained(greedy(9, 30), anything))).tokens, alone(greedy(9, 30)).tokens);
-  EXPECT_EQ(anything->masks, 0);
-  EXPECT_EQ(rig.device.downloaded_bytes, 30 * sizeof(int32_t));
+TEST_P(EngineTest, AConstraintNeedsNoLogitsAndUploadsOnlyMasksThatChange) {
+  for (const int period : {1, 3}) {
+    Rig rig(GetParam());
+    const int uploads = rig.device.uploads;
+    rig.finish(rig.start(constrained(greedy(9, 30), std::make_shared<Residues>(period))));
+    EXPECT_EQ(rig.device.downloaded_bytes, 30 * sizeof(int32_t));
+    EXPECT_EQ(rig.device.uploads - uploads, 30 + (period == 1 ? 1 : 30));
+  }
+}
+
+TEST_P(EngineTest, AConstrainedReplyIsDrawnAlikeAloneInABatchAndWithDrafts) {
+  const auto request = [](unsigned index) {
+    Request made{.prompt = random_tokens(9, index), .max_tokens = 20 + 5 * static_cast<int>(index)};
+    made.sampling = {.top_k = 5, .temperature = 2, .seed = index};
+    if (index == 1) made.sampling.logit_bias = {{4, 2}};
+    return constrained(made, index == 2 ? nullptr : std::make_shared<Residues>(1 + index));
+  };
+  for (const auto draft_error : {std::optional<float>(), std::optional(0.0F)}) {
+    const EngineOptions options{.context = 64, .pages = 4, .max_sequences = 4, .speculation = {.adaptive = false}};
+    Rig rig(GetParam(), 512, options, draft_error);
+    std::vector<SequenceId> ids(4);
+    for (unsigned index = 0; index < ids.size(); ++index) ids[index] = rig.start(request(index));
+    for (unsigned index = 0; index < ids.size(); ++index) {
+      const Outcome outcome = rig.finish(ids[index]);
+      EXPECT_EQ(outcome.finish, Finish::length);
+      EXPECT_EQ(outcome.tokens, alone(request(index)).tokens) << index;
+    }
+  }
+}
+
+TEST_P(EngineTest, AMaskThatThrowsOrLogitsThatAreNaNAreNamed) {
+  Rig rig(GetParam(), 512, {.context = 64, .pages = 2, .max_sequences = 2});
+  const auto costly = std::make_shared<Residues>(2);
+  costly->fail_mask_at = 4;
+  Request poisoned = constrained(greedy(9, 30), std::make_shared<Residues>(2));
+  poisoned.prompt.back() = TinyModel::kPoisonedToken;
+  const SequenceId ids[] = {rig.start(constrained(greedy(9, 30), costly)), rig.start(poisoned)};
+  EXPECT_EQ(rig.finish(ids[0]).error, "the mask is too costly");
+  EXPECT_NE(rig.finish(ids[1]).error.find("NaN"), std::string::npos);
 }
 
 TEST_P(EngineTest, AConstraintThatThrowsOrLeavesNoTokenFailsItsRequestAlone) {
@@ -133,9 +166,7 @@ TEST(TokenPicker, ReadsFullWordsOfAMaskAndNoBitPastTheVocabulary) {
     std::vector<float> logits(70);
     logits[31] = 2;
     logits[best] = 1;
-    TokenPicker::Guide guide;
-    EXPECT_EQ(TokenPicker(70).pick(request, Tokens{0}, {.logits = [&] { return std::span(logits); }}, guide).token,
-              best);
+    EXPECT_EQ(TokenPicker(70).pick(request, Tokens{0}, {.logits = [&] { return std::span(logits); }}).token, best);
   }
 }
 
@@ -148,8 +179,7 @@ TEST(TokenPicker, ARefusedTokensShareGoesToTheOthersInProportion) {
   for (int draw = 0; draw < kDraws; ++draw) {
     request.sampling.seed = draw;
     request.constraint = std::make_shared<Residues>(2);
-    TokenPicker::Guide guide;
-    zeros += picker.pick(request, Tokens{0}, {.logits = [&] { return std::span(logits); }}, guide).token == 0 ? 1 : 0;
+    zeros += picker.pick(request, Tokens{0}, {.logits = [&] { return std::span(logits); }}).token == 0 ? 1 : 0;
   }
   EXPECT_NEAR(static_cast<double>(zeros) / kDraws, 0.75, 0.025);
 }

@@ -244,6 +244,17 @@ void run(op::Attention op, const Inputs& in, const Operand& out) {
   }
 }
 
+void run(op::Mask /*op*/, const Inputs& in, const Operand& out) {
+  map_rows(in[0], out, [&](Row& logits, RowIndex index) {
+    const int32_t mask = at<int32_t>(in[2], index.i1);
+    if (mask < 0 || mask >= in[1].shape[1]) return;
+    for (int64_t token = 0; token < out.shape[0]; ++token) {
+      const bool allowed = (at<uint32_t>(in[1], token / op::Mask::kBits, {mask}) >> token % op::Mask::kBits & 1) != 0;
+      if (!allowed) logits[token] = -INFINITY;
+    }
+  });
+}
+
 int32_t sample_row(const Row& logits, const SampleSettings& settings) {
   const auto is_invalid = [](float logit) { return std::isnan(logit) || logit == INFINITY; };
   if (std::ranges::any_of(logits, is_invalid) || std::ranges::max(logits) == -INFINITY) return kInvalidLogits;

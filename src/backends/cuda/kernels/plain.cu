@@ -217,6 +217,35 @@ struct Attention {
   }
 };
 
+// A block takes kTokens tokens of one row.
+struct Mask : KernelDefaults {
+  static constexpr int kBatch = 8;  // loads in flight
+  static constexpr int kTokens = kBatch * kMaxThreads;
+
+  View logits, masks, index, output;
+
+  WAYRA_DEVICE void run() const {
+    constexpr int kBits = op::Mask::kBits;
+    const int64_t row = blockIdx.x;
+    const int64_t first = int64_t{blockIdx.y} * kTokens + threadIdx.x;
+    const int mask = index.integer(row);
+    const bool masked = mask >= 0 && mask < masks.shape[1];
+    float values[kBatch];
+    uint32_t words[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int64_t token = first + i * kMaxThreads;
+      values[i] = token < logits.shape[0] ? logits.element({token, row}) : 0;
+      words[i] = token < logits.shape[0] && masked ? masks.element<uint32_t>({token / kBits, mask}) : ~0U;
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int64_t token = first + i * kMaxThreads;
+      if (token < logits.shape[0]) output.element({token, row}) = words[i] >> token % kBits & 1 ? values[i] : -INFINITY;
+    }
+  }
+};
+
 struct Launcher {
   const Gpu& gpu;
   const std::vector<Operand>& in;
@@ -242,6 +271,10 @@ struct Launcher {
   Launch operator()(op::Attention op) const {
     return for_each<kWarp>(gpu, out.shape.rows() * ceil_div<int64_t>(out.shape[0], Attention::kSpan),
                            Attention{op, in[0], in[1], in[2], in[3], in[4], in[5], in[6], out});
+  }
+  Launch operator()(op::Mask /*op*/) const {
+    return make_launch(gpu, Mask{{}, in[0], in[1], in[2], out},
+                       dim3(out.shape[1], ceil_div<int64_t>(out.shape[0], Mask::kTokens)));
   }
   Launch operator()(op::Sample op) const { fail("{} has a kernel of its own", op_name(op)); }
 };
