@@ -163,8 +163,6 @@ class Lowering {
         linear.projections, [&](const auto& projection) { return projection.bias && is_written(*projection.bias); });
     if (index_ > 0 && std::holds_alternative<step::SelfAttention>(program_.steps[index_ - 1])) {
       prefetch_next(launch);
-    } else if (gpu_.pdl && linear.residual && own.linear.tokens == 1) {
-      launch.prefetch = prefetch_of(own.linear);  // its long input delays its start by more than its ring covers
     }
   }
 
