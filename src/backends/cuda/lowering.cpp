@@ -125,6 +125,10 @@ class Lowering {
 
   bool is_written(const Operand& operand) const { return written_.contains(operand.value); }
 
+  bool follows_attention() const {
+    return index_ > 0 && std::holds_alternative<step::SelfAttention>(program_.steps[index_ - 1]);
+  }
+
   // Memory falls idle around attention: its steps are short, and each waits for the one before.
   void prefetch_next(Launch& launch) const {
     if (const Route* next = next_route(); next != nullptr && gpu_.pdl) launch.prefetch = prefetch_of(next->linear);
@@ -161,9 +165,7 @@ class Lowering {
     Launch& launch = emit(matvec(gpu_, *own.matvec, reserve_zeros(own.matvec->mailbox_bytes())));
     launch.may_start_early = std::ranges::none_of(
         linear.projections, [&](const auto& projection) { return projection.bias && is_written(*projection.bias); });
-    if (index_ > 0 && std::holds_alternative<step::SelfAttention>(program_.steps[index_ - 1])) {
-      prefetch_next(launch);
-    }
+    if (follows_attention()) prefetch_next(launch);
   }
 
   void lower_gemm(const step::Linear& step, const Route& own) {
@@ -183,8 +185,9 @@ class Lowering {
         handoff_.rows = arguments.packed_output = reserve_packed(*next);
       }
     }
-    emit(gpu_.wgmma ? hopper_gemm(gpu_, arguments) : baseline_gemm(gpu_, arguments));
+    Launch& product = emit(gpu_.wgmma ? hopper_gemm(gpu_, arguments) : baseline_gemm(gpu_, arguments));
     if (arguments.splits == 1) return;
+    if (follows_attention() && program_.phase == Phase::decode) prefetch_next(product);
 
     PackTarget target;
     if (const Route* next = linear.outputs() == 1 ? packing_consumer(step.outputs[0], linear.tokens) : nullptr) {
