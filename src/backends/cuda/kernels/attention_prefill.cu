@@ -25,7 +25,9 @@ struct Queries {
 // A block takes a token.
 struct PrepareHeads : KernelDefaults {
   static constexpr int kMaxThreads = 512;
+#if __CUDA_ARCH__ >= 800  // older GPUs hold too few threads
   static constexpr int kBlocksPerMultiprocessor = 4;
+#endif
 
   AttentionArguments attention;
   Queries queries;

@@ -26,12 +26,10 @@ enum class Release : uint8_t {
   by_kernel,   // it calls release_next_kernel itself
 };
 
-// A kernel is a struct of its arguments with
-//   run()                     or
-//   prepare() and run(state)  where `prepare` overlaps the kernel before. It may read only what no kernel of the
-//   program
-//                             writes, such as weights, and may write only shared memory.
-// Activations are never read through __restrict__ or __ldg, which would let the compiler move the read above the wait.
+// A kernel is a struct of its arguments with `run()`, or with `prepare()` and `run(state)`. `prepare` overlaps the
+// kernel before: it may read only what no earlier kernel of the program writes, such as weights, and write only shared
+// memory. Activations are never read through __restrict__ or __ldg, which would let the compiler move the read above
+// the wait.
 struct KernelDefaults {
   static constexpr int kMaxThreads = 256;
   static constexpr int kBlocksPerMultiprocessor = 1;

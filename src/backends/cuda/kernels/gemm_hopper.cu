@@ -13,6 +13,7 @@ namespace wayra::cuda {
 namespace {
 
 constexpr int kMaxStages = 12;
+constexpr int kGroupSteps = 2;  // steps whose wgmmas are committed together
 
 struct Control {
   CopyBarrier barriers[kMaxStages];
@@ -39,7 +40,6 @@ struct HopperGemm : GemmWork {
   static constexpr int kMaxThreads = kMaxTeams * kTeamThreads;
   static constexpr Release kRelease = Release::after_wait;
   static constexpr int kInputBytes = kTokens * kSliceColumns * 2;
-  [[maybe_unused]] static constexpr int kGroupSteps = 2;  // steps whose wgmmas are committed together
 
   int teams;
   int stages;  // of each team
