@@ -7,7 +7,7 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MODEL = "llama-8b Q4_K_M"
 TESTS = ["decode", "decode at depth 16,384", "8 streams", "32 streams", "prompt of 512", "prompt of 4,096"]
-WIDTH, LEFT, TOP, ROW = 720, 170, 62, 46
+WIDTH, LEFT, TOP, ROW = 760, 190, 62, 46
 PEER_BAR = 120  # pixels; each pair is drawn relative to llama.cpp
 
 

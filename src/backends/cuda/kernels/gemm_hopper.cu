@@ -10,10 +10,12 @@
 #include "backends/cuda/kernels/wgmma.cuh"
 
 namespace wayra::cuda {
+
+inline constexpr int kGroupSteps = 2;  // steps whose wgmmas are committed together
+
 namespace {
 
 constexpr int kMaxStages = 12;
-constexpr int kGroupSteps = 2;  // steps whose wgmmas are committed together
 
 struct Control {
   CopyBarrier barriers[kMaxStages];
