@@ -18,6 +18,7 @@ struct HostTensor {
   std::span<const std::byte> bytes;   // of any alignment: safetensors files promise none
   std::shared_ptr<const void> owner;  // keeps `bytes` valid: a mapped file, or a converted copy
   bool mapped = false;                // `bytes` lie in a mapped file, so their pages can be dropped after use
+  bool in_place = false;              // the CPU is to keep no copy of a mapped weight, and read it at each use
 };
 
 }  // namespace wayra
