@@ -5,6 +5,8 @@ option(WAYRA_TESTS "Build the tests" ON)
 option(WAYRA_FUZZ "Build the fuzzers in tests/fuzz, and everything with sanitizers; needs Clang" OFF)
 option(WAYRA_TSAN "Also run the tests of the scheduler and the service under ThreadSanitizer" OFF)
 set(WAYRA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever nvcc is found")
+set(WAYRA_OPENCL AUTO CACHE STRING "Build the OpenCL back end: ON, OFF, or AUTO for wherever its loader is found")
+set(WAYRA_VULKAN AUTO CACHE STRING "Build the Vulkan back end: ON, OFF, or AUTO for wherever its libraries are found")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -61,6 +63,7 @@ target_compile_options(wayra PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(wayra PRIVATE wayra_cli)
 
 include(cmake/cuda.cmake)
+include(cmake/portable.cmake)
 
 if(WAYRA_TESTS)
   enable_testing()

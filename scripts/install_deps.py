@@ -54,6 +54,12 @@ class Environment:
             shutil.rmtree(self.prefix)
         self.note.write_text(UNFINISHED)
 
+    def link_system_drivers(self) -> None:
+        """conda-forge's OpenCL loader looks for drivers in its own folder alone."""
+        link = self.prefix / "etc" / "OpenCL" / "vendors" / "system"
+        if any(spec.startswith("ocl-icd ") for spec in self.specs) and not link.is_symlink():
+            link.symlink_to("/etc/OpenCL/vendors")
+
     def finish(self) -> None:
         self.note.write_text(str(self.prefix))
 
@@ -92,6 +98,7 @@ async def install(environment: Environment) -> None:
     await rattler.install(records, environment.prefix)
     if pypi and not pip_install(environment.prefix / "bin" / "python", pypi):
         raise RuntimeError(f"pip could not install {', '.join(pypi)}")
+    environment.link_system_drivers()
     environment.finish()
 
 

@@ -1,0 +1,42 @@
+# The OpenCL, Vulkan and SYCL back ends. Each is a module that `wayra` loads at run time, and does not depend on.
+
+# Sets `result` if the back end is to be built: where `option` is ON, or AUTO with all of the variables after it true.
+function(wayra_wanted result option needs)
+  set(${result} ${${option}} PARENT_SCOPE)
+  foreach(found IN LISTS ARGN)
+    if(${option} AND NOT ${found})
+      if(NOT ${option} STREQUAL "AUTO")
+        message(FATAL_ERROR "${option} needs ${needs}; install them, or pass -D${option}=OFF")
+      endif()
+      message(STATUS "${option} is off: it needs ${needs}")
+      set(${result} OFF PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+endfunction()
+
+# Makes lib/libwayra-<name>.so from src/backends/<name>/ and the libraries after it.
+function(wayra_portable_module name)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/${name}/*.cpp)
+  if(sources)
+    add_library(wayra-${name} MODULE ${sources})
+    target_link_libraries(wayra-${name} PRIVATE wayra_portable ${ARGN})
+  endif()
+endfunction()
+
+if(WAYRA_OPENCL)
+  find_package(OpenCL QUIET)
+endif()
+wayra_wanted(wanted WAYRA_OPENCL "OpenCL's headers and loader" OpenCL_FOUND)
+if(wanted)
+  wayra_portable_module(opencl OpenCL::OpenCL)
+endif()
+
+if(WAYRA_VULKAN)
+  find_package(Vulkan 1.3.300 QUIET)
+  find_library(SHADERC_LIBRARY NAMES shaderc_shared shaderc)
+endif()
+wayra_wanted(wanted WAYRA_VULKAN "Vulkan's loader, its headers from 1.3.300 on, and shaderc" Vulkan_FOUND SHADERC_LIBRARY)
+if(wanted)
+  wayra_portable_module(vulkan Vulkan::Vulkan ${SHADERC_LIBRARY})
+endif()
