@@ -132,12 +132,19 @@ Metadata read_metadata(Cursor& cursor, size_t keys) {
 
 // GGUF's tensor types that `Type` lacks.
 std::string foreign_type_name(uint32_t id) {
-  constexpr std::array<std::pair<uint32_t, std::string_view>, 26> kNames{
-      {{9, "Q8_1"},      {10, "Q2_K"},     {11, "Q3_K"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"},
-       {18, "IQ3_XXS"},  {19, "IQ1_S"},    {20, "IQ4_NL"}, {21, "IQ3_S"}, {22, "IQ2_S"},   {23, "IQ4_XS"},
-       {24, "I8"},       {25, "I16"},      {27, "I64"},    {28, "F64"},   {29, "IQ1_M"},   {31, "Q4_0_4_4"},
-       {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}, {34, "TQ1_0"},  {35, "TQ2_0"}, {39, "MXFP4"},   {40, "NVFP4"},
-       {41, "Q1_0"},     {42, "Q2_0"}}};
+  constexpr std::array<std::pair<uint32_t, std::string_view>, 13> kNames{{{9, "Q8_1"},
+                                                                          {15, "Q8_K"},
+                                                                          {24, "I8"},
+                                                                          {25, "I16"},
+                                                                          {27, "I64"},
+                                                                          {28, "F64"},
+                                                                          {31, "Q4_0_4_4"},
+                                                                          {32, "Q4_0_4_8"},
+                                                                          {33, "Q4_0_8_8"},
+                                                                          {36, "IQ4_NL_4_4"},
+                                                                          {37, "IQ4_NL_4_8"},
+                                                                          {38, "IQ4_NL_8_8"},
+                                                                          {43, "F8_E4M3"}}};
   for (const auto& [known, name] : kNames) {
     if (known == id) return std::string(name);
   }

@@ -1,30 +1,10 @@
 #include <cmath>
 
 #include "base/small_float.h"
+#include "quant/block_format.h"
 #include "quant/convert.h"
-#include "quant/formats.h"
 
 namespace wayra {
-namespace {
-
-template <class Format>
-void dequantize_block(const uint8_t* block, float* values) {
-  constexpr Affine kAffine = Format::kAffine;
-  const float scale = from_f16(Format::scale(block));
-  const float offset = from_f16(Format::offset(block));
-  for (int group = 0; group < kAffine.block / kAffine.group; ++group) {
-    const float step = scale * static_cast<float>(Format::sub_scale(block, group));
-    const float base = offset * static_cast<float>(Format::sub_offset(block, group));
-    const int first = group * kAffine.group;
-    for (int i = 0; i < kAffine.group; ++i) {
-      const int code = Format::code(block, first / kRun, first % kRun + i);
-      const float scaled = step * static_cast<float>(code - kAffine.zero);
-      values[first + i] = kAffine.has_offset ? scaled + base : scaled;
-    }
-  }
-}
-
-}  // namespace
 
 void dequantize(Type type, const std::byte* blocks, std::span<float> values) {
   if (type == Type::F32) {
@@ -34,12 +14,12 @@ void dequantize(Type type, const std::byte* blocks, std::span<float> values) {
   } else if (type == Type::BF16) {
     for (size_t i = 0; i < values.size(); ++i) values[i] = from_bf16(load_unaligned<uint16_t>(blocks + 2 * i));
   } else {
-    visit_affine(type, [&]<class Format>(Format) {
-      const auto* block = reinterpret_cast<const uint8_t*>(blocks);
-      for (size_t i = 0; i < values.size(); i += Format::kAffine.block, block += Format::kBytes) {
-        dequantize_block<Format>(block, &values[i]);
-      }
-    });
+    const BlockFormat& format = block_format(type);
+    BlockParts parts;
+    for (size_t i = 0; i < values.size(); i += format.affine.block, blocks += format.bytes) {
+      format.unpack(reinterpret_cast<const uint8_t*>(blocks), parts);
+      expand_block(format.affine, parts, &values[i]);
+    }
   }
 }
 

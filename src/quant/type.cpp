@@ -15,7 +15,7 @@ constexpr auto describe(FormatList<Formats...> /*formats*/) {
                     TypeInfo{Formats::kType, Formats::kName, Formats::kAffine.block, Formats::kBytes}...};
 }
 
-constexpr auto kTypes = describe(AffineFormats{});
+constexpr auto kTypes = describe(BlockFormats{});
 
 template <class Predicate>
 std::optional<Type> find_type(Predicate matches) {

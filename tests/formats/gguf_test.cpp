@@ -83,7 +83,7 @@ TEST_F(Gguf, RefusesBadKeys) {
 TEST_F(Gguf, RefusesBadTensors) {
   const auto only = [](const std::string& entry) { return with_data(header(1, 0) + entry); };
   const auto after_a = [](const std::string& entry) { return with_data(header(2, 0) + tensor("a", {9}) + entry, 96); };
-  EXPECT_TRUE(refused(only(tensor("a", {256}, 23)), "tensor a has type IQ4_XS"));
+  EXPECT_TRUE(refused(only(tensor("a", {256}, 43)), "tensor a has type F8_E4M3"));
   EXPECT_TRUE(refused(only(tensor("a", {256}, 256)), "Q4_K, Q5_K, Q6_K"));
   EXPECT_TRUE(refused(only(tensor("a", {1, 1, 1, 1, 1})), "5 dimensions"));
   EXPECT_TRUE(refused(only(tensor("a", {4, 0})), "extent of 0"));
