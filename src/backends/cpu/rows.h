@@ -16,7 +16,8 @@ const char* instruction_set();
 // `y` may be `x`. A weight with no buffer leaves the row unscaled.
 void normalize(const step::ScaledNorm& norm, const float* x, int64_t count, float* y);
 
-// activation(values + bias) * (gated + gated_bias) + residual, without the parts that are null.
+// activation(values + bias) * (gated + gated_bias) + residual, without the parts that are null. A gate with no
+// activation is Binary's clamped_swiglu.
 struct Epilogue {
   const float* values = nullptr;
   const float* bias = nullptr;
@@ -27,6 +28,9 @@ struct Epilogue {
 };
 
 void apply_epilogue(const Epilogue& epilogue, int64_t count, float* y);
+
+// y += factor * x
+void add_scaled(const float* x, float factor, int64_t count, float* y);
 
 // Saturates at the largest finite value; NaN stays NaN.
 void narrow_to_f16(const float* x, int64_t count, uint16_t* y);
