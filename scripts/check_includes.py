@@ -27,7 +27,7 @@ ALLOWED = {
 ALLOWED_IN_BACK_ENDS = {"base", "quant", "graph", "device", "backends/reference", "backends/portable"}
 REGISTRY = PurePosixPath("device/registry.cpp")
 
-SOURCE_SUFFIXES = {".h", ".cpp", ".cu", ".cuh", ".inc"}
+SOURCE_SUFFIXES = {".h", ".cpp", ".cu", ".cuh", ".inc", ".kernel"}
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 
 
