@@ -11,7 +11,7 @@ function(wayra_layer folder)
     set(sources ${PROJECT_BINARY_DIR}/empty.cpp)
   endif()
   add_library(wayra_${name} STATIC ${sources})
-  target_include_directories(wayra_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(wayra_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(wayra_${name} PUBLIC ${ARGN})
   # Layers with no hot loop compile several times faster this way.
   if(name MATCHES "^(cli|formats|hub|models|server)$")

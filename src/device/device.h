@@ -22,6 +22,7 @@ struct DeviceInfo {
   std::vector<int> subgroup_widths;
   bool asynchronous = false;  // `run` returns before the work is done, so it pays to queue the next step early
   int prefill_chunk = 512;    // prompt tokens in one step, enough to reach full speed
+  bool software = false;      // a GPU API run on the processor, which the CPU back end uses better
 };
 
 struct DeviceOptions {
@@ -29,6 +30,7 @@ struct DeviceOptions {
   bool pdl = true;             // CUDA: programmatic dependent launch
   bool baseline_gpu = false;   // CUDA: run the kernels for sm_75 to sm_89 on any GPU
   bool deterministic = false;  // keep a token's bits independent of its batch even where that costs speed
+  int subgroup_width = 0;      // OpenCL, Vulkan, SYCL: the width to run at; 0 picks one, and 1 does without sub-groups
 };
 
 class Executable {
@@ -53,7 +55,8 @@ class Device {
   // Zeroed, and aligned to 256 bytes.
   virtual std::unique_ptr<Buffer> allocate(size_t bytes) = 0;
 
-  // Repacks a matrix without loss into this back end's compute layout. The buffer may share `matrix.owner`.
+  // Repacks a matrix, or a stack of them [k, n, count], without loss into this back end's compute layout. The buffer
+  // may share `matrix.owner`.
   virtual std::unique_ptr<Buffer> load_weight(const HostTensor& matrix) = 0;
 
   // The caller may reuse `bytes` as soon as this returns.

@@ -13,26 +13,49 @@ enum class Access : uint8_t { read, write, update };
 template <class AnyStep, class Visitor>
 void for_each_operand(AnyStep& any, const Visitor& visit) {
   const auto read = [&](auto&... operands) { (visit(operands, Access::read), ...); };
+  const auto read_if = [&](auto& operand) {
+    if (operand) read(*operand);
+  };
+  const auto read_affine = [&](auto& part) {
+    read(part.weight);
+    read_if(part.bias);
+  };
   const auto read_norm = [&](auto& norm) {
-    if (norm) read(norm->weight);
-    if (norm && norm->bias) read(*norm->bias);
+    if (norm) read_affine(*norm);
   };
   if (auto* plain = std::get_if<step::Plain>(&any)) {
-    for (auto& input : plain->inputs) read(input);
-    visit(plain->output, std::holds_alternative<op::CacheAppend>(plain->op) ? Access::update : Access::write);
+    const bool scatters =
+        std::holds_alternative<op::CacheAppend>(plain->op) || std::holds_alternative<op::SetRows>(plain->op);
+    const bool recurrent = is_recurrent(plain->op);
+    for (size_t i = 0; i < plain->inputs.size() - (recurrent ? 1 : 0); ++i) read(plain->inputs[i]);
+    visit(plain->output, scatters ? Access::update : Access::write);
+    if (recurrent) visit(plain->inputs.back(), Access::update);
   } else if (auto* linear = std::get_if<step::Linear>(&any)) {
     read(linear->input);
     read_norm(linear->norm);
-    for (auto& projection : linear->projections) {
-      read(projection.weight);
-      if (projection.bias) read(*projection.bias);
-    }
-    if (linear->residual) read(*linear->residual);
+    for (auto& projection : linear->projections) read_affine(projection);
+    read_if(linear->residual);
     for (auto& output : linear->outputs) visit(output, Access::write);
   } else if (auto* normalize = std::get_if<step::Normalize>(&any)) {
-    read(normalize->input, normalize->norm.weight);
-    if (normalize->norm.bias) read(*normalize->norm.bias);
+    read(normalize->input);
+    read_affine(normalize->norm);
+    read_if(normalize->residual);
     visit(normalize->output, Access::write);
+  } else if (auto* experts = std::get_if<step::Experts>(&any)) {
+    read(experts->input);
+    read_norm(experts->norm);
+    if (auto* router = std::get_if<step::Experts::Router>(&experts->routing)) read_affine(router->logits);
+    if (auto* choice = std::get_if<step::Experts::Choice>(&experts->routing)) read(choice->ids, choice->weights);
+    for (auto* projection : {&experts->gate, &experts->up, &experts->down}) read_affine(*projection);
+    read_if(experts->residual);
+    visit(experts->output, Access::write);
+  } else if (auto* net = std::get_if<step::DeltaNet>(&any)) {
+    read(net->mixed, net->taps, net->decay, net->beta, net->decay_bias, net->decay_rate, net->gate);
+    read_affine(net->norm);
+    read(net->recurrence.row_starts, net->recurrence.loads, net->recurrence.saves);
+    visit(net->output, Access::write);
+    visit(net->convolution_states, Access::update);
+    visit(net->states, Access::update);
   } else {
     auto& attention = std::get<step::SelfAttention>(any);
     auto& sequences = attention.sequences;
@@ -41,6 +64,7 @@ void for_each_operand(AnyStep& any, const Visitor& visit) {
     read_norm(attention.k_norm);
     if (attention.rope) read(attention.rope->frequencies);
     read(attention.slots, sequences.positions, sequences.row_starts, sequences.page_starts, sequences.pages);
+    read_if(attention.sinks);
     visit(attention.output, Access::write);
     visit(attention.key_cache, Access::update);
     visit(attention.value_cache, Access::update);
@@ -48,7 +72,7 @@ void for_each_operand(AnyStep& any, const Visitor& visit) {
 }
 
 // No step has more, so one allocation holds any list.
-constexpr size_t kMaxOperands = 16;
+constexpr size_t kMaxOperands = 17;
 
 std::vector<const Operand*> operands_except(const Step& step, Access excluded) {
   std::vector<const Operand*> operands;
@@ -60,10 +84,11 @@ std::vector<const Operand*> operands_except(const Step& step, Access excluded) {
 }
 
 std::string label(const step::Plain& plain) {
-  const Operand& first = plain.inputs[0];
-  std::string text = fmt::format("{} {} {}", op_name(plain.op), first.type, first.shape[0]);
-  if (std::holds_alternative<op::MatMul>(plain.op)) text += fmt::format("->{}", first.shape[1]);
-  return text;
+  const Operand& first = plain.inputs.empty() ? plain.output : plain.inputs[0];
+  const std::string text = fmt::format("{} {} {}", op_name(plain.op), first.type, first.shape[0]);
+  const bool multiplies =
+      std::holds_alternative<op::MatMul>(plain.op) || std::holds_alternative<op::ExpertMatMul>(plain.op);
+  return multiplies ? fmt::format("{}->{}", text, first.shape[1]) : text;
 }
 
 std::string label(const step::Linear& linear) {
@@ -83,13 +108,31 @@ std::string label(const step::Linear& linear) {
 }
 
 std::string label(const step::SelfAttention& attention) {
-  std::string text = fmt::format("attention {} {}/{}x{}", attention.key_cache.type, attention.q.shape[1],
-                                 attention.k.shape[1], attention.q.shape[0]);
+  std::string text = fmt::format("attention {}", attention.key_cache.type);
+  if (attention.value_cache.type != attention.key_cache.type) text += fmt::format("+{}", attention.value_cache.type);
+  text += fmt::format(" {}/{}x{}", attention.q.shape[1], attention.k.shape[1], attention.q.shape[0]);
+  if (attention.v.shape[0] != attention.q.shape[0]) text += fmt::format("->{}", attention.v.shape[0]);
+  if (attention.sinks) text += " sinks";
+  if (attention.op.soft_cap != 0) text += " capped";
   if (attention.op.window != 0) text += fmt::format(" window {}", attention.op.window);
   return attention.op.causal ? text : text + " both ways";
 }
 
-std::string label(const step::Normalize& normalize) { return fmt::format("scaled norm {}", normalize.input.shape[0]); }
+std::string label(const step::Normalize& normalize) {
+  return fmt::format("scaled norm {}{}", normalize.input.shape[0], normalize.residual ? " residual" : "");
+}
+
+std::string label(const step::Experts& experts) {
+  const auto* router = std::get_if<step::Experts::Router>(&experts.routing);
+  const int64_t used = router != nullptr ? router->used : std::get<step::Experts::Choice>(experts.routing).ids.shape[0];
+  const Shape& gate = experts.gate.weight.shape;
+  return fmt::format("experts {}+{}+{} {}->{} {} of {}", experts.gate.weight.type, experts.up.weight.type,
+                     experts.down.weight.type, gate[0], gate[1], used, gate[2]);
+}
+
+std::string label(const step::DeltaNet& net) {
+  return fmt::format("delta net {}x{}x{}", net.states.shape[2], net.states.shape[1], net.states.shape[0]);
+}
 
 }  // namespace
 

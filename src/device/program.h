@@ -27,7 +27,8 @@ struct Operand : Layout {
   }
 };
 
-// A step's outputs never overlap its inputs. A fused step means exactly the plain ops it was made from; they run in
+// No operand of a step is empty. Its outputs never overlap its inputs, and no two elements of one share a place.
+// A fused step means exactly the plain ops it was made from; they run in
 // its place on a device that declines it.
 namespace step {
 
@@ -50,6 +51,7 @@ struct ScaledNorm {
 //   an activation and two of one shape:   outputs[0] = activation(y[0]) * y[1]
 //   a residual and one projection:        outputs[0] = y[0] + residual
 // The input, biases, residual and outputs are dense F32; weights are buffers from Device::load_weight.
+// The activation, here and in Experts, is silu, gelu, gelu_erf or tanh.
 struct Linear {
   struct Projection {
     Operand weight;
@@ -64,10 +66,50 @@ struct Linear {
   std::vector<Operand> outputs;
 };
 
-// A scaled norm that no other step could take in. The input and output are dense F32.
+// A mixture of gated experts, on x = norm(input):
+//   output = residual + the sum over a token's experts of weight * down(activation(gate(x)) * up(x))
+// Weights are stacks [k, n, experts] from Device::load_weight, with biases [n, experts]. All else is dense.
+struct Experts {
+  // The `used` largest of a product's outputs choose the experts, and their softmax weighs them.
+  struct Router {
+    Linear::Projection logits;
+    int used;
+  };
+  struct Choice {
+    Operand ids, weights;  // I32 and F32 [used, tokens]
+  };
+
+  Operand input;  // [k, tokens]
+  std::optional<ScaledNorm> norm;
+  std::variant<Router, Choice> routing;
+  Linear::Projection gate, up, down;
+  std::optional<op::Unary::Kind> activation;  // without one, Binary's clamped_swiglu joins gate and up
+  std::optional<Operand> residual;
+  Operand output;
+};
+
+// A gated delta net between its projections:
+//   q, k, v = the parts, in that order, of silu(short convolution of `mixed`)
+//   log_decay = decay_rate * softplus(decay + decay_bias)
+//   output = norm(delta rule of q, k, v, log_decay and sigmoid(beta)) * silu(gate)
+// All is F32, and dense but for the token strides of mixed, decay, beta and gate.
+struct DeltaNet {
+  op::DeltaRule op;
+  Operand mixed, taps;
+  Operand decay, beta;             // [heads, tokens]
+  Operand decay_bias, decay_rate;  // [heads]
+  ScaledNorm norm;                 // of each head
+  Operand gate;                    // the output's shape
+  Recurrence<Operand> recurrence;
+  Operand convolution_states, states;
+  Operand output;  // [value size, heads, tokens]
+};
+
+// A scaled norm that no other step could take in, plus a residual if there is one. All is dense F32.
 struct Normalize {
   ScaledNorm norm;
   Operand input, output;
+  std::optional<Operand> residual;
 };
 
 // Norms each head of q and k, turns both by RoPE, appends k and v to the caches, then attends.
@@ -84,14 +126,16 @@ struct SelfAttention {
   std::optional<Rotation> rope;
   Operand key_cache, value_cache, slots;
   Sequences<Operand> sequences;
-  Operand output;  // F32, q's shape
+  Operand output;  // F32 [value size, heads, tokens]
+  std::optional<Operand> sinks;
 };
 
 }  // namespace step
 
-using Step = std::variant<step::Plain, step::Linear, step::SelfAttention, step::Normalize>;
+using Step =
+    std::variant<step::Plain, step::Linear, step::SelfAttention, step::Normalize, step::Experts, step::DeltaNet>;
 
-// Every operand that a step reads, and every one that it writes. A cache is among both.
+// Every operand that a step reads, and every one that it writes. A cache or a state is among both.
 std::vector<const Operand*> step_inputs(const Step& step);
 std::vector<const Operand*> step_outputs(const Step& step);
 

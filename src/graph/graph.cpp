@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -16,26 +17,37 @@ constexpr int64_t kMaxElements = int64_t{1} << 48;
 void check_extents(const Shape& shape) {
   int64_t elements = 1;
   for (const int64_t extent : shape.extents) {
-    require(extent > 0 && !__builtin_mul_overflow(elements, extent, &elements) && elements <= kMaxElements,
-            "a tensor of shape {} is empty or has more than 2^48 elements", shape);
+    require(extent >= 0 && !__builtin_mul_overflow(elements, std::max<int64_t>(extent, 1), &elements) &&
+                elements <= kMaxElements,
+            "a tensor of shape {} has a negative extent or more than 2^48 elements", shape);
   }
+}
+
+void check_storable(Type type, const Shape& shape) {
+  check_extents(shape);
+  require(type == Type::I32 || is_cache_type(type), "{} {} must be loaded as a weight", type, shape);
+  require(shape[0] % type_info(type).block == 0, "the rows of {} {} are not whole blocks of {}", type, shape,
+          type_info(type).block);
 }
 
 void check_fits(const Buffer& buffer, Type type, const Shape& shape, size_t offset) {
   require(offset <= buffer.bytes() && byte_size(type, shape) <= buffer.bytes() - offset,
           "{} {} at byte {} does not fit a buffer of {} bytes", type, shape, offset, buffer.bytes());
-  require(offset % type_info(type).bytes == 0, "{} {} at byte {} is not aligned", type, shape, offset);
+  const size_t alignment = type_info(is_quantized(type) ? Type::F16 : type).bytes;  // a block begins with its scale
+  require(offset % alignment == 0, "{} {} at byte {} is not aligned", type, shape, offset);
 }
 
-Graph& graph_of(const Tensor& x) {
-  require(x.graph != nullptr, "a tensor was used before it was given a value");
-  return *x.graph;
+void check_viewable(std::string_view name, const Tensor& x) {
+  require(!is_weight(x), "{} of {} {}: a loaded weight can only be used whole", name, x.type, x.shape);
 }
 
-void check_viewable(std::string_view view, const Tensor& x) {
-  const Buffer* buffer = graph_of(x).values()[x.value].buffer;
-  require(buffer == nullptr || !buffer->is_weight(), "{} of {} {}: a loaded weight can only be used whole", view,
-          x.type, x.shape);
+Tensor checked_view(std::string_view name, const Tensor& x, const Tensor& result) {
+  const int block = type_info(x.type).block;
+  bool whole = result.offset % block == 0 && result.shape[0] % block == 0 && (block == 1 || result.strides[0] == 1);
+  for (int axis = 1; axis < kMaxDims; ++axis) whole &= result.shape[axis] == 1 || result.strides[axis] % block == 0;
+  require(whole, "{} of {} {}: rows must stay dense and on whole blocks of {}; cast it to F32 first", name, x.type,
+          x.shape, block);
+  return result;
 }
 
 // Strides that walk the elements of `x` in the same order under `shape`, if there are any.
@@ -59,20 +71,25 @@ std::optional<std::array<int64_t, kMaxDims>> reshaped_strides(const Layout& x, c
   return strides;
 }
 
-Tensor make(const Op& op, std::vector<Tensor> inputs, Type type, const Shape& shape) {
-  Graph& graph = graph_of(inputs[0]);
-  return graph.add(op, std::move(inputs), graph.temporary(type, shape));
+// What is left to do of an op with an empty input. An op of any other kind then has an empty output, or none to write.
+std::optional<op::Fill> result_of_nothing(const Op& op) {
+  if (const auto* reduce = std::get_if<op::Reduce>(&op)) {
+    return op::Fill{reduce->kind == op::Reduce::Kind::mean ? NAN : 0, 0};
+  }
+  const bool zeros = std::holds_alternative<op::MatMul>(op) || std::holds_alternative<op::ExpertMatMul>(op) ||
+                     std::holds_alternative<op::GetRows>(op);
+  return zeros ? std::optional(op::Fill{0, 0}) : std::nullopt;
 }
 
 }  // namespace
 
 Tensor Graph::external(Buffer& buffer, Type type, const Shape& shape, size_t offset) {
-  check_extents(shape);
   if (buffer.is_weight()) {
-    require(offset == 0 && type != Type::I32 && shape.rank() <= 2 && shape[0] % type_info(type).block == 0,
+    check_extents(shape);
+    require(offset == 0 && type != Type::I32 && shape.rank() <= 3 && shape[0] % type_info(type).block == 0,
             "{} {} at byte {} cannot be a loaded weight", type, shape, offset);
   } else {
-    require(!is_quantized(type), "{} {} must be loaded as a weight", type, shape);
+    check_storable(type, shape);
     check_fits(buffer, type, shape, offset);
   }
   values_.push_back({&buffer, offset, buffer.is_weight() ? buffer.bytes() : byte_size(type, shape)});
@@ -91,8 +108,7 @@ void Graph::output(const Tensor& result, Buffer& buffer, size_t offset) {
 }
 
 Tensor Graph::temporary(Type type, const Shape& shape) {
-  check_extents(shape);
-  require(!is_quantized(type), "a temporary cannot be {}", type);
+  check_storable(type, shape);
   values_.push_back({.bytes = byte_size(type, shape)});
   return {Layout::dense(type, shape), this, static_cast<int>(values_.size()) - 1};
 }
@@ -100,7 +116,21 @@ Tensor Graph::temporary(Type type, const Shape& shape) {
 Tensor Graph::add(const Op& op, std::vector<Tensor> inputs, const Tensor& output) {
   Node node{op, std::move(inputs), output};
   check_operands(*this, node);
-  return nodes_.emplace_back(std::move(node)).output;
+  if (output.shape.elements() == 0) return output;
+  if (!has_empty_input(node)) {
+    nodes_.push_back(std::move(node));
+  } else if (const auto constant = result_of_nothing(op)) {
+    nodes_.push_back({*constant, {}, output});
+  }
+  return output;
+}
+
+bool Graph::overlap(const Tensor& a, const Tensor& b) const {
+  if (a.value == b.value) return true;
+  const Value& one = values_[a.value];
+  const Value& other = values_[b.value];
+  return one.buffer != nullptr && one.buffer == other.buffer && one.offset < other.offset + other.bytes &&
+         other.offset < one.offset + one.bytes;
 }
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
@@ -108,9 +138,9 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   check_extents(shape);
   require(shape.elements() == x.shape.elements(), "reshape of {} {} to {}: the number of elements differs", x.type,
           x.shape, shape);
-  const auto strides = reshaped_strides(x, shape);
+  const auto strides = shape.elements() == 0 ? Layout::dense(x.type, shape).strides : reshaped_strides(x, shape);
   if (!strides) return reshape(cast(x, x.type), shape);
-  return {{x.type, shape, *strides}, x.graph, x.value, x.offset};
+  return checked_view("reshape", x, {{x.type, shape, *strides}, x.graph, x.value, x.offset});
 }
 
 Tensor permute(const Tensor& x, const std::array<int, kMaxDims>& axes) {
@@ -118,71 +148,36 @@ Tensor permute(const Tensor& x, const std::array<int, kMaxDims>& axes) {
   require(std::ranges::is_permutation(axes, std::array{0, 1, 2, 3}),
           "permute of {} {}: ({}, {}, {}, {}) must name each axis once", x.type, x.shape, axes[0], axes[1], axes[2],
           axes[3]);
-  Tensor view = x;
+  Tensor result = x;
   for (int axis = 0; axis < kMaxDims; ++axis) {
-    view.shape[axis] = x.shape[axes[axis]];
-    view.strides[axis] = x.strides[axes[axis]];
+    result.shape[axis] = x.shape[axes[axis]];
+    result.strides[axis] = x.strides[axes[axis]];
   }
-  return view;
+  return checked_view("permute", x, result);
 }
 
 Tensor slice(const Tensor& x, int axis, int64_t first, int64_t count) {
   check_viewable("slice", x);
-  require(axis >= 0 && axis < kMaxDims && first >= 0 && count > 0 && count <= x.shape[axis] - first,
+  require(axis >= 0 && axis < kMaxDims && first >= 0 && count >= 0 && count <= x.shape[axis] - first,
           "slice of {} {}: axis {} has no {} elements from {} on", x.type, x.shape, axis, count, first);
-  Tensor view = x;
-  view.shape[axis] = count;
-  view.offset += first * x.strides[axis];
-  return view;
+  Tensor result = x;
+  result.shape[axis] = count;
+  result.offset += first * x.strides[axis];
+  return checked_view("slice", x, result);
 }
 
-Tensor cast(const Tensor& x, Type type) { return make(op::Copy{}, {x}, type, x.shape); }
-
-Tensor get_rows(const Tensor& table, const Tensor& ids) {
-  const Type type = table.type == Type::I32 ? Type::I32 : Type::F32;
-  return make(op::GetRows{}, {table, ids}, type, {table.shape[0], ids.shape[0]});
-}
-
-Tensor operator+(const Tensor& a, const Tensor& b) {
-  return make(op::Binary{op::Binary::Kind::add}, {a, b}, Type::F32, a.shape);
-}
-
-Tensor operator*(const Tensor& a, const Tensor& b) {
-  return make(op::Binary{op::Binary::Kind::mul}, {a, b}, Type::F32, a.shape);
-}
-
-Tensor silu(const Tensor& x) { return make(op::Unary{op::Unary::Kind::silu}, {x}, Type::F32, x.shape); }
-Tensor gelu(const Tensor& x) { return make(op::Unary{op::Unary::Kind::gelu}, {x}, Type::F32, x.shape); }
-Tensor gelu_erf(const Tensor& x) { return make(op::Unary{op::Unary::Kind::gelu_erf}, {x}, Type::F32, x.shape); }
-Tensor tanh(const Tensor& x) { return make(op::Unary{op::Unary::Kind::tanh}, {x}, Type::F32, x.shape); }
-Tensor rms_norm(const Tensor& x, float epsilon) { return make(op::Norm{false, epsilon}, {x}, Type::F32, x.shape); }
-Tensor norm(const Tensor& x, float epsilon) { return make(op::Norm{true, epsilon}, {x}, Type::F32, x.shape); }
-
-Tensor matmul(const Tensor& weight, const Tensor& x) {
-  return make(op::MatMul{}, {weight, x}, Type::F32, {weight.shape[1], x.shape[1]});
-}
-
-Tensor rope(const Tensor& x, const Tensor& positions, const Tensor& frequencies, const op::Rope& parameters) {
-  return make(parameters, {x, positions, frequencies}, Type::F32, x.shape);
-}
-
-Tensor cache_append(const Tensor& cache, const Tensor& x, const Tensor& slots) {
-  return graph_of(cache).add(op::CacheAppend{}, {x, slots}, cache);
-}
-
-Tensor attention(const Tensor& q, const Tensor& keys, const Tensor& values, const Sequences<Tensor>& sequences,
-                 const op::Attention& parameters) {
-  return make(parameters,
-              {q, keys, values, sequences.positions, sequences.row_starts, sequences.page_starts, sequences.pages},
-              Type::F32, q.shape);
-}
-
-Tensor mask(const Tensor& logits, const Tensor& masks, const Tensor& index) {
-  return make(op::Mask{}, {logits, masks, index}, Type::F32, logits.shape);
-}
-
-Tensor sample(const Tensor& logits, const Tensor& settings) {
-  return make(op::Sample{}, {logits, settings}, Type::I32, logits.shape[1]);
+Tensor view(const Tensor& x, const Shape& shape, const std::array<int64_t, kMaxDims>& strides, int64_t offset) {
+  check_viewable("view", x);
+  check_extents(shape);
+  bool inside = offset >= 0 && offset <= kMaxElements;
+  for (int axis = 0; axis < kMaxDims; ++axis) {
+    inside &= strides[axis] >= 0 && strides[axis] <= kMaxElements / std::max<int64_t>(shape[axis], 1);
+  }
+  const Layout layout{x.type, shape, strides};
+  inside = inside && byte_size(x.type, x.offset + offset + layout.reach()) <= x.graph->values()[x.value].bytes;
+  require(inside, "view of {} {} as {} with strides ({}, {}, {}, {}) from element {}: it leaves the tensor's memory",
+          x.type, x.shape, shape, strides[0], strides[1], strides[2], strides[3], offset);
+  return checked_view("view", x, {layout, x.graph, x.value, x.offset + offset});
 }
 
 }  // namespace wayra

@@ -16,11 +16,15 @@ Dataflow::Dataflow(const Graph& graph) : graph_(graph), uses_(graph.values().siz
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     Uses& written = uses_[node->output.value];
     // Attention stays even if only its caches are wanted, since the fused step may round them in its own way.
-    const bool kept =
-        graph.values()[node->output.value].buffer != nullptr || std::holds_alternative<op::Attention>(node->op);
+    const bool kept = graph.values()[node->output.value].buffer != nullptr ||
+                      std::holds_alternative<op::Attention>(node->op) || is_recurrent(node->op);
     if (!kept && written.readers == 0) continue;
     live_.push_back(&*node);
     if (written.writers++ == 0) written.last_writer = &*node;
+    if (is_recurrent(node->op)) {
+      Uses& states = uses_[node->inputs.back().value];
+      if (states.writers++ == 0) states.last_writer = &*node;
+    }
     for (const Tensor& input : node->inputs) ++uses_[input.value].readers;
   }
 
@@ -63,16 +67,12 @@ const Node* Dataflow::sole_reader(const Tensor& x) const {
   return reads_whole && fused_at(reader) == nullptr ? reader : nullptr;
 }
 
-bool Dataflow::overlap(const Tensor& a, const Tensor& b) const {
-  if (a.value == b.value) return true;
-  const Graph::Value& one = graph_.values()[a.value];
-  const Graph::Value& other = graph_.values()[b.value];
-  return one.buffer != nullptr && one.buffer == other.buffer && one.offset < other.offset + other.bytes &&
-         other.offset < one.offset + one.bytes;
+bool Dataflow::writes(const Node& node, const Tensor& x) const {
+  return overlap(node.output, x) || (is_recurrent(node.op) && overlap(node.inputs.back(), x));
 }
 
 bool Dataflow::reads_output_of(const Node& reader, const Node& writer) const {
-  return std::ranges::any_of(reader.inputs, [&](const Tensor& input) { return overlap(input, writer.output); });
+  return std::ranges::any_of(reader.inputs, [&](const Tensor& input) { return writes(writer, input); });
 }
 
 bool Dataflow::conflict(const Node& a, const Node& b) const {

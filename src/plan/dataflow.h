@@ -17,7 +17,7 @@ class Dataflow {
  public:
   explicit Dataflow(const Graph& graph);
 
-  // The nodes that lead to attention or to a write outside the graph, in order.
+  // The nodes that lead to attention, to a recurrent op or to a write outside the graph, in order.
   const std::vector<const Node*>& live() const { return live_; }
 
   Operand operand(const Tensor& x) const;
@@ -40,7 +40,7 @@ class Dataflow {
   // The node in whose place this one runs, if it is part of a fused step.
   const Node* fused_at(const Node* node) const { return fused_at_[index(node)]; }
 
-  bool overlap(const Tensor& a, const Tensor& b) const;
+  bool overlap(const Tensor& a, const Tensor& b) const { return graph_.overlap(a, b); }
 
  private:
   struct Uses {
@@ -51,6 +51,7 @@ class Dataflow {
   };
 
   size_t index(const Node* node) const { return static_cast<size_t>(node - graph_.nodes().data()); }
+  bool writes(const Node& node, const Tensor& x) const;
   bool reads_output_of(const Node& reader, const Node& writer) const;
   bool conflict(const Node& a, const Node& b) const;
 

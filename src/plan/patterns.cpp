@@ -18,7 +18,14 @@ const T* op_of(const Node* node) {
 
 bool is_binary(const Node* node, Kind kind) {
   const auto* binary = op_of<op::Binary>(node);
-  return binary != nullptr && binary->kind == kind;
+  return binary != nullptr && binary->kind == kind && node->inputs[0].type == Type::F32 &&
+         node->inputs[1].type == Type::F32;
+}
+
+// The op of a node that a fused step can take as its activation.
+const op::Unary* activation_of(const Node* node) {
+  const auto* unary = op_of<op::Unary>(node);
+  return unary != nullptr && unary->kind <= op::Unary::Kind::tanh ? unary : nullptr;
 }
 
 // Whether `node` combines every row of its first input with one dense vector from outside the graph.
@@ -63,7 +70,7 @@ std::optional<step::SelfAttention::Rotation> absorb_rope(const Dataflow& flow, T
   if (q_op == nullptr || k_op == nullptr) return std::nullopt;
   const Tensor& frequencies = q_rope->inputs[2];
   const auto fits = [&](const Node* rope) {
-    return has_dense_heads(rope->inputs[0]) && same_view(rope->inputs[1], positions) &&
+    return rope->inputs.size() == 3 && has_dense_heads(rope->inputs[0]) && same_view(rope->inputs[1], positions) &&
            same_view(rope->inputs[2], frequencies);
   };
   const bool alike = q_op->pairing == k_op->pairing && q_op->magnitude == k_op->magnitude;
@@ -78,7 +85,7 @@ std::optional<step::SelfAttention::Rotation> absorb_rope(const Dataflow& flow, T
 bool is_weight_product(const Dataflow& flow, const Node* node) {
   if (op_of<op::MatMul>(node) == nullptr || flow.fused_at(node) != nullptr) return false;
   const Buffer* weight = flow.operand(node->inputs[0]).buffer;
-  return weight != nullptr && weight->is_weight() && node->inputs[1].is_dense();
+  return weight != nullptr && weight->is_weight() && node->inputs[1].is_dense() && node->output.shape.rank() <= 2;
 }
 
 // `product`, and as many later products of the same input as one step takes.
@@ -102,7 +109,7 @@ const Tensor* other_input(const Node* node, Kind kind, const Tensor& x) {
 // Takes in an activation or a residual after a single projection `y`.
 void absorb_epilogue(const Dataflow& flow, Tensor& y, step::Linear& linear, Members& members) {
   const Node* next = flow.sole_reader(y);
-  if (const auto* unary = op_of<op::Unary>(next)) {
+  if (const auto* unary = activation_of(next)) {
     linear.activation = unary->kind;
   } else if (const Tensor* residual = other_input(next, Kind::add, y); residual != nullptr && residual->is_dense()) {
     linear.residual = flow.operand(*residual);
@@ -116,7 +123,7 @@ void absorb_epilogue(const Dataflow& flow, Tensor& y, step::Linear& linear, Memb
 // Takes in activation(y[gate]) * y[1 - gate].
 bool absorb_gate(const Dataflow& flow, std::vector<Tensor>& y, size_t gate, step::Linear& linear, Members& members) {
   const Node* activation = flow.sole_reader(y[gate]);
-  const auto* unary = op_of<op::Unary>(activation);
+  const auto* unary = activation_of(activation);
   if (unary == nullptr) return false;
   const Node* product = flow.sole_reader(activation->output);
   if (other_input(product, Kind::mul, activation->output) == nullptr || flow.sole_reader(y[1 - gate]) != product) {
@@ -163,6 +170,7 @@ std::optional<Match> match_self_attention(const Dataflow& flow, const Node& atte
   fused.slots = flow.operand(slots);
   fused.sequences = {flow.operand(in[3]), flow.operand(in[4]), flow.operand(in[5]), flow.operand(in[6])};
   fused.output = flow.operand(attention.output);
+  if (in.size() == 8) fused.sinks = flow.operand(in[7]);
   return Match{fused, std::move(members)};
 }
 

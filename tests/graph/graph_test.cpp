@@ -65,7 +65,7 @@ TEST(Graph, ErrorsNameTheOpAndItsOperands) {
   EXPECT_TRUE(fails_saying("MUL_MAT of F32 [7, 5], F32 [8, 3] into F32 [5, 3]: their rows must have one length",
                            [&] { matmul(graph.temporary(Type::F32, {7, 5}), x); }));
   EXPECT_TRUE(fails_saying("ADD of F32 [8, 3], F32 [8, 2]", [&] { x + graph.temporary(Type::F32, {8, 2}); }));
-  EXPECT_TRUE(fails_saying("I32 only to I32", [&] { cast(ids, Type::F32); }));
+  EXPECT_TRUE(fails_saying("the number of elements differs", [&] { copy(ids, x); }));
   EXPECT_TRUE(fails_saying("SILU of I32 [2]", [&] { silu(ids); }));
   EXPECT_TRUE(fails_saying("the ids must be an I32 vector", [&] { get_rows(x, x); }));
   EXPECT_TRUE(fails_saying("one I32 position for each token", [&] { rope(x, ids, x, {}); }));
@@ -86,7 +86,7 @@ TEST(Graph, ViewsStayInsideTheirMemory) {
   EXPECT_TRUE(fails_saying("does not fit a buffer of 96 bytes", [&] { graph.external(buffer, Type::F32, {8, 3}, 4); }));
   EXPECT_TRUE(fails_saying("not aligned", [&] { graph.external(buffer, Type::F32, 2, 2); }));
   EXPECT_TRUE(fails_saying("more than 2^48 elements", [&] { graph.temporary(Type::F32, {INT64_MAX, 2}); }));
-  EXPECT_TRUE(fails_saying("is empty", [&] { graph.temporary(Type::F32, {4, 0}); }));
+  EXPECT_TRUE(fails_saying("a negative extent", [&] { graph.temporary(Type::F32, {4, -1}); }));
   EXPECT_TRUE(fails_saying("axis 1 has no 2 elements from 2 on", [&] { slice(x, 1, 2, 2); }));
   EXPECT_TRUE(fails_saying("each axis once", [&] { permute(x, {0, 1, 1, 3}); }));
   EXPECT_TRUE(fails_saying("the number of elements differs", [&] { reshape(x, 25); }));

@@ -247,7 +247,8 @@ class AttentionJob final : public Job {
 bool supports_attention(const step::SelfAttention& step) {
   const Operand& keys = step.key_cache;
   const Operand& values = step.value_cache;
-  return (keys.type == Type::F16 || keys.type == Type::F32) && values.type == keys.type && values.shape == keys.shape;
+  return (keys.type == Type::F16 || keys.type == Type::F32) && values.type == keys.type && values.shape == keys.shape &&
+         !step.sinks && step.op.soft_cap == 0;
 }
 
 std::unique_ptr<Job> make_attention(const step::SelfAttention& step, Phase phase, Workers& workers) {

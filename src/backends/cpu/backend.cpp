@@ -67,7 +67,8 @@ class CpuDevice final : public HostDevice {
   bool supports(const Step& step) const override {
     if (const auto* attention = std::get_if<step::SelfAttention>(&step)) return supports_attention(*attention);
     if (const auto* plain = std::get_if<step::Plain>(&step)) return supports_plain(*plain);
-    return true;
+    if (const auto* normalize = std::get_if<step::Normalize>(&step)) return !normalize->residual;
+    return std::holds_alternative<step::Linear>(step);
   }
 
   std::unique_ptr<Executable> compile(const Program& program) override {

@@ -77,8 +77,8 @@ void sample(const step::Plain& step, Workers& workers) {
 bool has_dense_rows(const Operand& x) { return x.strides[0] == 1 || x.shape[0] == 1; }
 
 PlainJob::Routine choose_routine(const step::Plain& step) {
-  const Operand& first = step.inputs[0];
-  if (std::holds_alternative<op::GetRows>(step.op) &&
+  const Operand& first = step.inputs.empty() ? step.output : step.inputs[0];
+  if (std::holds_alternative<op::GetRows>(step.op) && step.output.shape.rank() <= 2 &&
       (first.buffer->is_weight() ||
        (first.type == Type::F32 && has_dense_rows(first) && has_dense_rows(step.output)))) {
     return get_rows;
@@ -92,8 +92,10 @@ PlainJob::Routine choose_routine(const step::Plain& step) {
 }  // namespace
 
 bool supports_plain(const step::Plain& step) {
-  const Buffer* table = std::holds_alternative<op::GetRows>(step.op) ? step.inputs[0].buffer : nullptr;
-  return table == nullptr || !table->is_weight() || has_dense_rows(step.output);
+  const Buffer* first = step.inputs.empty() ? nullptr : step.inputs[0].buffer;
+  if (first == nullptr || !first->is_weight()) return true;
+  if (std::holds_alternative<op::ExpertMatMul>(step.op) || step.output.shape.rank() > 2) return false;
+  return std::holds_alternative<op::MatMul>(step.op) || has_dense_rows(step.output);
 }
 
 std::unique_ptr<Job> make_plain(const step::Plain& step, Workers& workers) {
@@ -101,7 +103,8 @@ std::unique_ptr<Job> make_plain(const step::Plain& step, Workers& workers) {
     return make_linear({.input = step.inputs[1], .projections = {{step.inputs[0]}}, .outputs = {step.output}}, workers);
   }
   // Rounds as the fused steps do, so that a cache holds the same bits however its step was planned.
-  if (const auto* norm = std::get_if<op::Norm>(&step.op); norm && step.inputs[0].is_dense() && step.output.is_dense()) {
+  if (const auto* norm = std::get_if<op::Norm>(&step.op);
+      norm && step.output.type == Type::F32 && step.inputs[0].is_dense() && step.output.is_dense()) {
     return make_normalize({{*norm}, step.inputs[0], step.output}, workers);
   }
   return std::make_unique<PlainJob>(step, workers, choose_routine(step));

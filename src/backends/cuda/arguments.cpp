@@ -28,7 +28,32 @@ Activation resolve(op::Unary::Kind kind) {
 
 bool is_aligned(const Operand& operand) { return operand.offset % 16 == 0; }
 
+// Whether a kernel exists for the op in this form.
+bool has_kernel(const step::Plain& plain) {
+  const auto& in = plain.inputs;
+  const Operand& out = plain.output;
+  const bool all_f32 = std::ranges::all_of(in, [](const Operand& x) { return x.type == Type::F32; });
+  if (std::holds_alternative<op::Copy>(plain.op)) {
+    const bool converts = is_float(in[0].type) ? is_float(out.type) : in[0].type == Type::I32 && out.type == Type::I32;
+    return converts && in[0].shape == out.shape;
+  }
+  if (std::holds_alternative<op::GetRows>(plain.op) || std::holds_alternative<op::MatMul>(plain.op)) {
+    return out.shape.rank() <= 2 && (is_tiled(in[0]) || in[0].type == out.type);
+  }
+  if (const auto* op = std::get_if<op::Binary>(&plain.op)) return all_f32 && op->kind <= op::Binary::Kind::mul;
+  if (const auto* op = std::get_if<op::Unary>(&plain.op)) return all_f32 && op->kind <= op::Unary::Kind::tanh;
+  if (const auto* op = std::get_if<op::Attention>(&plain.op)) {
+    return in.size() == 7 && op->soft_cap == 0 && is_float(in[1].type) && is_float(in[2].type) &&
+           in[1].shape == in[2].shape;
+  }
+  if (std::holds_alternative<op::Norm>(plain.op)) return all_f32;
+  if (std::holds_alternative<op::Rope>(plain.op)) return in.size() == 3;
+  if (std::holds_alternative<op::CacheAppend>(plain.op)) return is_float(out.type);
+  return std::holds_alternative<op::Mask>(plain.op) || std::holds_alternative<op::Sample>(plain.op);
+}
+
 bool supports(const step::Plain& plain) {
+  if (!has_kernel(plain)) return false;
   if (std::holds_alternative<op::Sample>(plain.op)) return plain.inputs[0].shape[0] <= kMaxExtent;
   if (std::holds_alternative<op::MatMul>(plain.op) && is_tiled(plain.inputs[0])) {
     return plain.output.is_dense() && plain.output.shape[1] <= kMaxExtent;
@@ -45,14 +70,18 @@ bool supports(const step::Linear& linear) {
          std::ranges::all_of(projections, [](const auto& projection) { return is_tiled(projection.weight); });
 }
 
-bool supports(const step::Normalize& /*normalize*/) { return true; }
+bool supports(const step::Normalize& normalize) { return !normalize.residual; }
+bool supports(const step::Experts& /*experts*/) { return false; }
+bool supports(const step::DeltaNet& /*net*/) { return false; }
 
 bool supports(const step::SelfAttention& attention) {
   const auto is_rms = [](const auto& norm) { return !norm || (!norm->op.centered && !norm->bias); };
   const int64_t size = attention.q.shape[0];
-  return attention.key_cache.type == Type::F16 && size % 8 == 0 && size <= kMaxHeadSize &&
-         attention.q.shape.rows() <= kMaxExtent && is_rms(attention.q_norm) && is_rms(attention.k_norm) &&
-         is_aligned(attention.key_cache) && is_aligned(attention.value_cache) && is_aligned(attention.output);
+  if (attention.sinks || attention.op.soft_cap != 0 || attention.v.shape[0] != size) return false;
+  return attention.key_cache.type == Type::F16 && attention.value_cache.type == Type::F16 && size % 8 == 0 &&
+         size <= kMaxHeadSize && attention.q.shape.rows() <= kMaxExtent && is_rms(attention.q_norm) &&
+         is_rms(attention.k_norm) && is_aligned(attention.key_cache) && is_aligned(attention.value_cache) &&
+         is_aligned(attention.output);
 }
 
 }  // namespace

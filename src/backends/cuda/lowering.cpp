@@ -8,6 +8,7 @@
 #include "backends/cuda/arguments.h"
 #include "backends/cuda/matvec.h"
 #include "backends/cuda/plain.h"
+#include "base/error.h"
 
 namespace wayra::cuda {
 namespace {
@@ -157,6 +158,9 @@ class Lowering {
   }
 
   void lower(const step::Normalize& step) { emit(normalize(gpu_, step)); }
+
+  void lower(const step::Experts& step) { fail("no CUDA kernel runs {}", step_label(step)); }
+  void lower(const step::DeltaNet& step) { fail("no CUDA kernel runs {}", step_label(step)); }
 
   void lower(const step::Linear& linear) { lower(linear, routes_[index_].value()); }
 

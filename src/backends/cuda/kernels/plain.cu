@@ -276,7 +276,7 @@ struct Launcher {
     return make_launch(gpu, Mask{{}, in[0], in[1], in[2], out},
                        dim3(out.shape[1], ceil_div<int64_t>(out.shape[0], Mask::kTokens)));
   }
-  Launch operator()(op::Sample op) const { fail("{} has a kernel of its own", op_name(op)); }
+  Launch operator()(const auto& op) const { fail("{} has no kernel among the plain ones", op_name(op)); }
 };
 
 }  // namespace
