@@ -26,8 +26,8 @@ EncoderRunner::EncoderRunner(const Model& model, Device& device, Pooling pooling
       packer_(0, context) {
   std::iota(pages_.begin(), pages_.end(), 0);
   size_t cache_bytes = 0;
-  for (const CacheShape& layer : model.info().layers) {
-    cache_bytes = std::max(cache_bytes, byte_size(cache_type, layer.of_pages(std::ssize(pages_))));
+  for (const LayerMemory& layer : model.info().layers) {
+    cache_bytes = std::max(cache_bytes, byte_size(cache_type, std::get<PagedCache>(layer).keys(std::ssize(pages_))));
   }
   const StepShape largest = shape_of(max_tokens_, max_sequences_);
   keys_ = device.allocate(cache_bytes);
@@ -88,17 +88,18 @@ StepShape EncoderRunner::shape_of(int tokens, int sequences) const {
 Plan EncoderRunner::plan(const StepShape& shape) const {
   Graph graph;
   const InputLayout at = packer_.layout(shape);
-  Batch batch = at.batch(graph, *inputs_, shape);
+  Batch batch = at.batch(graph, *inputs_, shape, model_.info().layers.size());
   batch.token_types = graph.external(*token_types_, Type::I32, shape.tokens);
   batch.classify = pooling_ == Pooling::rank;
   if (pooling_ == Pooling::last) {
     batch.output_rows = graph.external(*inputs_, Type::I32, shape.outputs, at.output_rows * sizeof(int32_t));
   } else if (!every_row_) {
-    batch.output_rows = slice(batch.sequences.row_starts, 0, 0, shape.sequences);
+    batch.output_rows = slice(batch.layers[0].sequences.row_starts, 0, 0, shape.sequences);
   }
-  for (const CacheShape& layer : model_.info().layers) {
-    const Shape cache = layer.of_pages(std::ssize(pages_));
-    batch.caches.push_back({graph.external(*keys_, cache_type_, cache), graph.external(*values_, cache_type_, cache)});
+  for (size_t layer = 0; layer < batch.layers.size(); ++layer) {
+    const Shape cache = std::get<PagedCache>(model_.info().layers[layer]).keys(std::ssize(pages_));
+    batch.layers[layer].keys = graph.external(*keys_, cache_type_, cache);
+    batch.layers[layer].values = graph.external(*values_, cache_type_, cache);
   }
   graph.output(model_.forward(batch), *rows_);
   return {graph, device_, Phase::prefill};

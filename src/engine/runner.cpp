@@ -38,8 +38,9 @@ int step_capacity(const RunnerOptions& options, int prefill_chunk) {
 
 size_t page_bytes(const ModelInfo& model, const CacheTypes& types) {
   size_t bytes = 0;
-  for (const CacheShape& layer : model.layers) {
-    bytes += byte_size(types.keys, layer.of_pages(1)) + byte_size(types.values, layer.of_pages(1));
+  for (const LayerMemory& memory : model.layers) {
+    const auto& layer = std::get<PagedCache>(memory);
+    bytes += byte_size(types.keys, layer.keys(1)) + byte_size(types.values, layer.values(1));
   }
   return bytes;
 }
@@ -77,9 +78,10 @@ Runner::Runner(const Model& model, Device& device, const RunnerOptions& options)
       options_(completed(options, model.info())),
       max_tokens_(step_capacity(options_, device.info().prefill_chunk)),
       packer_(options_.max_outputs, options_.context) {
-  for (const CacheShape& layer : model.info().layers) {
-    keys_.push_back(device.allocate(byte_size(options_.cache_types.keys, layer.of_pages(options_.pages))));
-    values_.push_back(device.allocate(byte_size(options_.cache_types.values, layer.of_pages(options_.pages))));
+  for (const LayerMemory& memory : model.info().layers) {
+    const auto& layer = std::get<PagedCache>(memory);
+    keys_.push_back(device.allocate(byte_size(options_.cache_types.keys, layer.keys(options_.pages))));
+    values_.push_back(device.allocate(byte_size(options_.cache_types.values, layer.values(options_.pages))));
   }
   const int sequences = options_.max_sequences;
   const int outputs = std::min(options_.max_outputs, max_tokens_);
@@ -176,14 +178,13 @@ StepShape Runner::check(const StepInput& input) const {
   return shape;
 }
 
-std::vector<Batch::LayerCache> Runner::caches(Graph& graph) const {
-  std::vector<Batch::LayerCache> layers;
+void Runner::add_caches(Graph& graph, Batch& batch) const {
   for (size_t layer = 0; layer < keys_.size(); ++layer) {
-    const Shape shape = model_.info().layers[layer].of_pages(options_.pages);
-    layers.push_back({graph.external(*keys_[layer], options_.cache_types.keys, shape),
-                      graph.external(*values_[layer], options_.cache_types.values, shape)});
+    const auto& cache = std::get<PagedCache>(model_.info().layers[layer]);
+    batch.layers[layer].keys = graph.external(*keys_[layer], options_.cache_types.keys, cache.keys(options_.pages));
+    batch.layers[layer].values =
+        graph.external(*values_[layer], options_.cache_types.values, cache.values(options_.pages));
   }
-  return layers;
 }
 
 Tensor Runner::input_words(Graph& graph, size_t first, const Shape& extents) const {
@@ -192,8 +193,8 @@ Tensor Runner::input_words(Graph& graph, size_t first, const Shape& extents) con
 
 void Runner::build(Graph& graph, const StepShape& shape) const {
   const InputLayout at = packer_.layout(shape);
-  Batch batch = at.batch(graph, *inputs_, shape);
-  batch.caches = caches(graph);
+  Batch batch = at.batch(graph, *inputs_, shape, keys_.size());
+  add_caches(graph, batch);
   if (shape.phase == Phase::decode) {
     const Tensor ids = input_words(graph, 0, {1, static_cast<int64_t>(at.tokens) + shape.tokens});
     batch.tokens = reshape(get_rows(ids, input_words(graph, at.sources, shape.tokens)), shape.tokens);

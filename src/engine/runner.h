@@ -105,7 +105,7 @@ class Runner {
   };
 
   StepShape check(const StepInput& input) const;
-  std::vector<Batch::LayerCache> caches(Graph& graph) const;
+  void add_caches(Graph& graph, Batch& batch) const;
   Tensor input_words(Graph& graph, size_t first, const Shape& extents) const;
   void build(Graph& graph, const StepShape& shape) const;
   void build_sampling(Graph& graph, Tensor logits, const StepShape& shape) const;

@@ -15,16 +15,18 @@ constexpr SampleSettings kUnusedSettings{.top_k = 1, .top_p = 1, .temperature = 
 
 }  // namespace
 
-Batch InputLayout::batch(Graph& graph, Buffer& inputs, const StepShape& shape) const {
+Batch InputLayout::batch(Graph& graph, Buffer& inputs, const StepShape& shape, size_t layers) const {
   const auto words = [&](size_t first, int64_t count) {
     return graph.external(inputs, Type::I32, count, first * sizeof(int32_t));
   };
+  const Batch::Layer layer{.slots = words(slots, shape.tokens),
+                           .sequences = {.positions = words(positions, shape.tokens),
+                                         .row_starts = words(row_starts, shape.sequences + 1),
+                                         .page_starts = words(page_starts, shape.sequences),
+                                         .pages = words(pages, static_cast<int64_t>(end - pages))}};
   return {.tokens = words(tokens, shape.tokens),
-          .slots = words(slots, shape.tokens),
-          .sequences = {.positions = words(positions, shape.tokens),
-                        .row_starts = words(row_starts, shape.sequences + 1),
-                        .page_starts = words(page_starts, shape.sequences),
-                        .pages = words(pages, static_cast<int64_t>(end - pages))}};
+          .positions = layer.sequences.positions,
+          .layers = std::vector(layers, layer)};
 }
 
 InputPacker::InputPacker(int max_outputs, int context)

@@ -64,7 +64,7 @@ struct InputLayout {
   size_t end;
 
   // The tokens, slots and sequences of a step, as tensors over the input buffer.
-  Batch batch(Graph& graph, Buffer& inputs, const StepShape& shape) const;
+  Batch batch(Graph& graph, Buffer& inputs, const StepShape& shape, size_t layers) const;
 };
 
 // Lays a step's inputs out for one upload.

@@ -25,10 +25,10 @@ std::array<Tensor, 3> project_heads(const Attention& layer, const Tensor& x) {
 }
 
 Tensor embed(const Weight* tokens, const Weight* positions, const Batch& batch, size_t layers) {
-  require(batch.tokens.graph != nullptr && batch.caches.size() == layers,
+  require(batch.tokens.graph != nullptr && batch.layers.size() == layers,
           "a batch needs its tokens, and a cache for each of the model's {} layers", layers);
   const Tensor x = get_rows(tokens->beside(batch.tokens), batch.tokens);
-  return positions != nullptr ? x + get_rows(positions->beside(x), batch.sequences.positions) : x;
+  return positions != nullptr ? x + get_rows(positions->beside(x), batch.positions) : x;
 }
 
 }  // namespace
@@ -46,17 +46,18 @@ Tensor Attention::operator()(const Tensor& x, const Batch& batch) const {
   if (key_norm) k = (*key_norm)(k);
   if (rope) {
     const Tensor frequencies = rope->frequencies->beside(x);
-    q = wayra::rope(q, batch.sequences.positions, frequencies, rope->op);
-    k = wayra::rope(k, batch.sequences.positions, frequencies, rope->op);
+    q = wayra::rope(q, batch.positions, frequencies, rope->op);
+    k = wayra::rope(k, batch.positions, frequencies, rope->op);
   }
-  const Tensor keys = cache_append(batch.caches[index].keys, k, batch.slots);
-  const Tensor values = cache_append(batch.caches[index].values, v, batch.slots);
-  const Tensor mixed = attention(q, keys, values, batch.sequences, op);
+  const Batch::Layer& cache = batch.layers[index];
+  const Tensor keys = cache_append(cache.keys, k, cache.slots);
+  const Tensor values = cache_append(cache.values, v, cache.slots);
+  const Tensor mixed = attention(q, keys, values, cache.sequences, op);
   return output(needed_rows(reshape(mixed, {head_size * heads, x.shape[1]}), batch));
 }
 
 Tensor Attention::needed_rows(const Tensor& x, const Batch& batch) const {
-  const bool is_last = index + 1 == std::ssize(batch.caches);
+  const bool is_last = index + 1 == std::ssize(batch.layers);
   return is_last && batch.output_rows ? get_rows(x, *batch.output_rows) : x;
 }
 

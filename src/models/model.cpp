@@ -57,8 +57,9 @@ class FamilyModel final : public Model {
              .trained_context = parts.context(),
              .learned_positions = network.position_embedding != nullptr};
     for (const layer::Block& block : network.blocks) {
-      info_.layers.push_back(
-          {static_cast<int>(block.attention.head_size), static_cast<int>(block.attention.cache_heads)});
+      const auto size = static_cast<int>(block.attention.head_size);
+      const auto heads = static_cast<int>(block.attention.cache_heads);
+      info_.layers.emplace_back(PagedCache{size, size, heads, block.attention.op.window});
     }
     if constexpr (!kCausal) info_.encoder = describe_encoder(network, settings);
   }

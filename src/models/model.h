@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "device/device.h"
@@ -15,13 +16,29 @@
 
 namespace wayra {
 
-// What a layer keeps for each token in the paged KV cache.
-struct CacheShape {
-  int head_size = 0;
+// A layer that keeps a key and a value for each token, in pages.
+struct PagedCache {
+  int key_size = 0;
+  int value_size = 0;  // 0 keeps keys only, for a layer whose values are a slice of them
   int heads = 0;
+  int window = 0;  // as in op::Attention: no token looks further back, so older pages may be gone
 
-  Shape of_pages(int64_t pages) const { return {head_size, kPageTokens, heads, pages}; }
+  Shape keys(int64_t pages) const { return {key_size, kPageTokens, heads, pages}; }
+  Shape values(int64_t pages) const { return {value_size, kPageTokens, heads, pages}; }
 };
+
+// A layer that appends nothing, and attends to the PagedCache of an earlier one, within that one's window.
+struct BorrowedCache {
+  int layer = 0;
+};
+
+// A layer that keeps F32 states of a fixed size for each sequence.
+struct RecurrentState {
+  Shape convolution;  // [channels, taps - 1]
+  Shape delta;        // [value size, key size, heads]
+};
+
+using LayerMemory = std::variant<PagedCache, BorrowedCache, RecurrentState>;
 
 // A model that reads each input whole, in both directions. It embeds or scores text, and cannot generate any.
 struct EncoderInfo {
@@ -39,7 +56,7 @@ struct ModelInfo {
   int64_t vocabulary = 0;
   int64_t trained_context = 0;
   bool learned_positions = false;  // positions past `trained_context` do not exist
-  std::vector<CacheShape> layers;
+  std::vector<LayerMemory> layers;
   std::optional<EncoderInfo> encoder;  // if so, Embedder runs it in place of Engine
 
   // Each throws an Error for the other kind of model.
@@ -49,15 +66,19 @@ struct ModelInfo {
 
 // The inputs of one step: any number of tokens from any number of sequences.
 struct Batch {
-  struct LayerCache {
-    Tensor keys, values;
+  // What one layer's LayerMemory calls for; the rest is unset.
+  struct Layer {
+    Tensor keys, values;  // of its own PagedCache, or the one that it borrows
+    Tensor slots;         // I32 [tokens]: where each goes in them
+    Sequences<Tensor> sequences;
+
+    Tensor convolution_states, states;  // the shapes of its RecurrentState, with one more axis for the slots
+    Recurrence<Tensor> recurrence;
   };
 
-  Tensor tokens;  // I32 [tokens]
-  Tensor slots;   // I32 [tokens]: where each goes in the caches
-  Sequences<Tensor> sequences;
+  Tensor tokens, positions;           // I32 [tokens]
   std::optional<Tensor> output_rows;  // I32: the rows that need logits; all of them if absent
-  std::vector<LayerCache> caches;
+  std::vector<Layer> layers;
 
   // Only for an encoder.
   Tensor token_types;     // I32 [tokens]

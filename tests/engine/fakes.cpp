@@ -39,14 +39,14 @@ Tensor TinyModel::forward(const Batch& batch) const {
   };
   const int64_t tokens = batch.tokens.shape[0];
   Tensor x = get_rows(next_weight(), batch.tokens);
-  x = x + get_rows(next_weight(), batch.sequences.positions);
-  for (const Batch::LayerCache& cache : batch.caches) {
+  x = x + get_rows(next_weight(), batch.positions);
+  for (const Batch::Layer& cache : batch.layers) {
     const Tensor normed = rms_norm(x, 1e-5F);
     const auto project = [&] { return reshape(matmul(next_weight(), normed), {kWidth / 2, 2, tokens}); };
     const Tensor q = project();
-    const Tensor keys = cache_append(cache.keys, project(), batch.slots);
-    const Tensor values = cache_append(cache.values, project(), batch.slots);
-    x = x + reshape(attention(q, keys, values, batch.sequences, {.scale = 0.35F}), {kWidth, tokens});
+    const Tensor keys = cache_append(cache.keys, project(), cache.slots);
+    const Tensor values = cache_append(cache.values, project(), cache.slots);
+    x = x + reshape(attention(q, keys, values, cache.sequences, {.scale = 0.35F}), {kWidth, tokens});
   }
   if (batch.output_rows) x = get_rows(x, *batch.output_rows);
   return matmul(next_weight(), rms_norm(x, 1e-5F)) + graph.external(*output_bias_, Type::F32, kVocabulary);

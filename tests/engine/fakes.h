@@ -24,7 +24,9 @@ class TinyModel : public Model {
   Tensor forward(const Batch& batch) const override;
 
  private:
-  ModelInfo info_{"tiny", kVocabulary, kPositions, true, {{kWidth / 2, 2}, {kWidth / 2, 2}}};
+  static constexpr PagedCache kLayer{kWidth / 2, kWidth / 2, 2};
+
+  ModelInfo info_{"tiny", kVocabulary, kPositions, true, {kLayer, kLayer}};
   std::vector<std::unique_ptr<Buffer>> weights_;
   std::unique_ptr<Buffer> output_bias_;
 };

@@ -66,11 +66,13 @@ ModelFile tiny_file(const std::string& family, uint32_t layers = 2) {
 
 Tensor forward(Sketch& sketch, const Model& model, int64_t tokens, int64_t outputs) {
   const auto integers = [&](int64_t count) { return sketch.input(count, Type::I32); };
-  Batch batch{integers(tokens), integers(tokens), {integers(tokens), integers(2), integers(1), integers(1)}};
+  Batch batch{integers(tokens), integers(tokens)};
+  const Sequences<Tensor> sequences{batch.positions, integers(2), integers(1), integers(1)};
   if (outputs < tokens) batch.output_rows = integers(outputs);
-  for (const CacheShape& layer : model.info().layers) {
-    const Shape shape{layer.head_size, kPageTokens, layer.heads};
-    batch.caches.push_back({sketch.input(shape, Type::F16), sketch.input(shape, Type::F16)});
+  for (const LayerMemory& layer : model.info().layers) {
+    const Shape shape = std::get<PagedCache>(layer).keys(1);
+    batch.layers.push_back(
+        {sketch.input(shape, Type::F16), sketch.input(shape, Type::F16), integers(tokens), sequences});
   }
   return model.forward(batch);
 }
@@ -200,7 +202,7 @@ TEST(ModelFiles, HarmlessSettingsAreAccepted) {
   const ModelInfo info = describe_model(file);
   EXPECT_EQ(info.vocabulary, 50);
   ASSERT_EQ(info.layers.size(), 2);
-  EXPECT_EQ(info.layers[1].heads, 2);
+  EXPECT_EQ(std::get<PagedCache>(info.layers[1]).heads, 2);
 }
 
 }  // namespace
