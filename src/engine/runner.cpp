@@ -194,6 +194,7 @@ Tensor Runner::input_words(Graph& graph, size_t first, const Shape& extents) con
 void Runner::build(Graph& graph, const StepShape& shape) const {
   const InputLayout at = packer_.layout(shape);
   Batch batch = at.batch(graph, *inputs_, shape, keys_.size());
+  batch.context = options_.context;
   add_caches(graph, batch);
   if (shape.phase == Phase::decode) {
     const Tensor ids = input_words(graph, 0, {1, static_cast<int64_t>(at.tokens) + shape.tokens});

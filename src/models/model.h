@@ -79,18 +79,24 @@ struct Batch {
   Tensor tokens, positions;           // I32 [tokens]
   std::optional<Tensor> output_rows;  // I32: the rows that need logits; all of them if absent
   std::vector<Layer> layers;
+  int64_t context = 0;  // the most tokens that a sequence may reach
 
   // Only for an encoder.
   Tensor token_types;     // I32 [tokens]
   bool classify = false;  // the output rows go on through the classifier
 };
 
-// A model with its weights on one device.
+struct Placement;
+
+// A model with its weights loaded.
 class Model {
  public:
   virtual ~Model() = default;
 
   virtual const ModelInfo& info() const = 0;
+
+  // Null if all of it is on the device that it was loaded on.
+  virtual const Placement* placement() const { return nullptr; }
 
   // Adds one step to the graph of `batch`, and returns its logits: F32 [vocabulary, output rows].
   // An encoder's rows hold its last hidden states instead, or a logit for each label.
