@@ -14,7 +14,8 @@ void list_devices() {
   for (const DeviceInfo& device : survey.devices) {
     const std::string widths = fmt::to_string(fmt::join(device.subgroup_widths, ","));
     fmt::print(kRow, device.name, in_binary_units(device.total_bytes), in_binary_units(device.free_bytes),
-               device.f16_arithmetic ? "yes" : "no", widths.empty() ? "-" : widths, device.description);
+               device.f16_arithmetic ? "yes" : "no", widths.empty() ? "-" : widths,
+               device.description + (device.software ? " (software: used only if named)" : ""));
   }
   if (!survey.unavailable.empty()) fmt::print("\nnot loaded:\n  {}\n", fmt::join(survey.unavailable, "\n  "));
 }

@@ -34,6 +34,10 @@ void EngineFlags::add_switches_to(CLI::App& command) {
   command.add_flag_callback(
       "--no-pdl", [this] { device_options.pdl = false; }, "CUDA: no programmatic dependent launch");
   command.add_flag("--baseline-gpu", device_options.baseline_gpu, "CUDA: the kernels for sm_75 to sm_89, on any GPU");
+  command
+      .add_option("--subgroup-width", device_options.subgroup_width,
+                  "OpenCL, Vulkan, SYCL: run at this width (default: the device's own); 1 uses no sub-groups")
+      ->check(CLI::IsMember({1, 4, 8, 16, 32, 64, 128}));
   command.add_flag("--deterministic", device_options.deterministic,
                    "The same bits in any batch, at some cost in speed");
 }

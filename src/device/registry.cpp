@@ -1,6 +1,7 @@
 #include "device/registry.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -26,19 +27,24 @@ const Backend* load_module(std::string_view name) {
   return reinterpret_cast<const Backend* (*)()>(entry)();
 }
 
-const Backend* not_built() { fail("not in this build"); }
+// Whether the kernel offers any GPU. Loading a portable API's drivers to ask them takes up to a second.
+bool has_gpu() {
+  constexpr std::array kNodes{"/dev/dri", "/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/mali0", "/dev/kgsl-3d0"};
+  return std::ranges::any_of(kNodes, [](const char* node) { return access(node, F_OK) == 0; });
+}
 
 struct Entry {
   std::string_view name;
   const Backend* (*load)();
+  bool portable = false;
 };
 
-// The fastest first.
+// The fastest first. Each back end numbers its own devices that way too.
 constexpr std::array kBackends{
     Entry{"cuda", [] { return load_module("cuda"); }},
-    Entry{"opencl", not_built},
-    Entry{"vulkan", not_built},
-    Entry{"sycl", not_built},
+    Entry{"vulkan", [] { return load_module("vulkan"); }, true},
+    Entry{"opencl", [] { return load_module("opencl"); }, true},
+    Entry{"sycl", [] { return load_module("sycl"); }, true},
     Entry{"cpu", [] { return &cpu_backend(); }},
     Entry{"reference", reference_backend},
 };
@@ -66,7 +72,10 @@ std::string backend_names() {
 
 std::unique_ptr<Device> open_fastest(const DeviceOptions& options) {
   for (const Entry& entry : kBackends) {
-    if (const Probe found = probe(entry); found.devices > 0) return found.backend->open(0, options);
+    if (entry.portable && !has_gpu()) continue;
+    if (const Probe found = probe(entry); found.devices > 0) {
+      if (auto device = found.backend->open(0, options); !device->info().software) return device;
+    }
   }
   fail("no device is available");
 }
@@ -104,6 +113,7 @@ DeviceSurvey survey_devices() {
       }
     }
   }
+  std::ranges::stable_partition(survey.devices, [](const DeviceInfo& device) { return !device.software; });
   return survey;
 }
 

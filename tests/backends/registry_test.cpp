@@ -15,7 +15,6 @@ TEST(Registry, TakesAnyLetterCaseAndAnIndex) {
 TEST(Registry, SaysWhyADeviceCannotBeOpened) {
   EXPECT_TRUE(fails_saying("unknown device 'tpu0'; use one of cuda, ", [] { open_device("tpu0"); }));
   EXPECT_TRUE(fails_saying("unknown device '3'", [] { open_device("3"); }));
-  EXPECT_TRUE(fails_saying("vulkan is not available: not in this build", [] { open_device("vulkan"); }));
   EXPECT_TRUE(fails_saying("there is no device reference1", [] { open_device("reference1"); }));
   EXPECT_TRUE(fails_saying("there is no device", [] { open_device("reference99999999999"); }));
 }
@@ -23,7 +22,7 @@ TEST(Registry, SaysWhyADeviceCannotBeOpened) {
 TEST(Registry, TheDefaultIsTheFirstSurveyed) {
   const DeviceSurvey survey = survey_devices();
   EXPECT_EQ(open_device("")->info().name, survey.devices.front().name);
-  EXPECT_EQ(survey.devices.back().name, "reference");
+  EXPECT_FALSE(survey.devices.front().software);
 }
 
 }  // namespace
