@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/cgroup.h"
+
 namespace wayra {
 namespace {
 
@@ -30,18 +32,6 @@ std::vector<int> allowed_cpus() {
   return cpus;
 }
 
-// Version 2 writes "no limit" as max, and version 1 as -1.
-std::optional<double> group_quota(const std::filesystem::path& group) {
-  double quota = 0;
-  double period = 0;
-  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return quota / period;
-}
-
 }  // namespace
 
 int count_physical_cores(std::span<const int> cpus, const std::filesystem::path& root) {
@@ -52,24 +42,6 @@ int count_physical_cores(std::span<const int> cpus, const std::filesystem::path&
     cores.insert(siblings);
   }
   return static_cast<int>(cores.size());
-}
-
-std::optional<double> cgroup_cpu_quota(const std::filesystem::path& root) {
-  std::optional<double> lowest;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  // A line is id:controllers:path, with no controllers in version 2.
-  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
-                                          std::getline(memberships, controllers, ':') &&
-                                          std::getline(memberships, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const auto mount = root / "sys/fs/cgroup" / controllers;
-    // Every ancestor's limit applies, and a container sees its own group at the top.
-    for (auto group = std::filesystem::path(path).relative_path();; group = group.parent_path()) {
-      if (const auto quota = group_quota(mount / group)) lowest = std::min(*quota, lowest.value_or(*quota));
-      if (group.empty()) break;
-    }
-  }
-  return lowest;
 }
 
 int default_thread_count() {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <span>
 
 namespace wayra {
@@ -10,8 +9,7 @@ namespace wayra {
 // shares its vector units, so it adds nothing to a matrix product.
 int default_thread_count();
 
-// The parts of that answer. `root` holds proc/ and sys/.
+// A part of that answer. `root` holds proc/ and sys/.
 int count_physical_cores(std::span<const int> cpus, const std::filesystem::path& root);
-std::optional<double> cgroup_cpu_quota(const std::filesystem::path& root);  // in cores
 
 }  // namespace wayra

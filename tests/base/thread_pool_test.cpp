@@ -7,6 +7,7 @@
 #include <fstream>
 #include <latch>
 
+#include "base/cgroup.h"
 #include "base/error.h"
 #include "base/processors.h"
 
@@ -92,6 +93,18 @@ TEST_F(Processors, ReadsAVersionOneQuotaInAContainer) {
   EXPECT_EQ(cgroup_cpu_quota(root), std::nullopt);
   write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "300000");
   EXPECT_EQ(cgroup_cpu_quota(root), 3);
+}
+
+TEST_F(Processors, FindsTheMemoryLeftUnderTheTightestLimit) {
+  write("proc/self/cgroup", "4:memory:/old\n0::/a/b");
+  write("sys/fs/cgroup/a/b/memory.max", "max");
+  EXPECT_EQ(cgroup_free_memory(root), std::nullopt);
+  write("sys/fs/cgroup/a/memory.max", "9000");
+  write("sys/fs/cgroup/a/memory.stat", "anon 2000\nfile 6000");
+  EXPECT_EQ(cgroup_free_memory(root), 7000U);
+  write("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "8000");
+  write("sys/fs/cgroup/memory/old/memory.stat", "cache 10\nrss 20\ntotal_rss 3000");
+  EXPECT_EQ(cgroup_free_memory(root), 5000U);
 }
 
 }  // namespace

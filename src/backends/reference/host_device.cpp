@@ -7,6 +7,7 @@
 #include <fstream>
 #include <limits>
 
+#include "base/cgroup.h"
 #include "base/error.h"
 
 namespace wayra {
@@ -73,7 +74,7 @@ DeviceInfo HostDevice::host_info(std::string name, std::string description) {
   return {.name = std::move(name),
           .description = std::move(description),
           .total_bytes = system_pages_in_bytes(_SC_PHYS_PAGES),
-          .free_bytes = available_bytes()};
+          .free_bytes = std::min(available_bytes(), cgroup_free_memory("/").value_or(SIZE_MAX))};
 }
 
 }  // namespace wayra
