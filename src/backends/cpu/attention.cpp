@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/cache_rows.h"
 #include "backends/cpu/flash.h"
 #include "backends/cpu/rows.h"
 #include "base/error.h"
@@ -13,13 +14,10 @@
 namespace wayra::cpu {
 namespace {
 
-// Queries in a prefill task. They share the widening of each page.
-constexpr int64_t kTaskQueries = 128;
+// Queries in a prefill task. They share the widening of each page, and their state stays in the second-level cache.
+int64_t task_queries(int64_t key_size, int64_t value_size) { return key_size + value_size > 512 ? 64 : 128; }
 
-// Decode cuts a context at the multiples of this, whatever the threads or the batch, so its rounding is always the
-// same.
-constexpr int64_t kSpanPositions = 8 * kPageTokens;
-
+// Without a `k` it appends nothing. The rows of q and of the caches are dense, but may lie anywhere.
 class AttentionJob final : public Job {
  public:
   AttentionJob(const step::SelfAttention& step, Phase phase, Workers& workers)
@@ -28,25 +26,24 @@ class AttentionJob final : public Job {
         workers_(workers),
         size_(step.q.shape[0]),
         padded_(padded_head(size_)),
-        cache_heads_(step.k.shape[1]),
+        value_size_(step.output.shape[0]),
+        cache_heads_(step.key_cache.shape[2]),
         group_(step.q.shape[1] / cache_heads_),
         tokens_(step.q.shape[2]),
-        task_tokens_(ceil_div(kTaskQueries, group_)),
+        task_tokens_(ceil_div(task_queries(size_, value_size_), group_)),
         window_(step.op.window > 0 ? step.op.window : std::numeric_limits<int32_t>::max()),
         rows_(tokens_) {
-    workers_.reserve_own(flash_scratch_floats(size_, task_tokens_ * group_));
+    workers_.reserve_own(flash_scratch_floats(size_, value_size_, task_tokens_ * group_));
   }
 
   void run() override {
     const int64_t spans = locate_rows();
-    const int64_t partials = phase_ == Phase::decode ? spans * cache_heads_ * group_ * Partial::floats(size_) : 0;
+    const int64_t heads = cache_heads_ * group_;
+    const int64_t partials = phase_ == Phase::decode ? spans * heads * Partial::floats(value_size_) : 0;
     workers_.shared().reserve((query_floats() + partials) * sizeof(float));
     workers_.for_each(tokens_, 4, [this](int64_t row, int thread) { prepare(row, workers_.own(thread)); });
     if (phase_ == Phase::prefill) return attend_prompts();
-    workers_.pool().for_each(spans * cache_heads_, [this](int64_t task, int thread) {
-      attend_one_span(task / cache_heads_, task % cache_heads_, workers_.own(thread));
-    });
-    const int64_t heads = cache_heads_ * group_;
+    attend_spans(spans);
     workers_.for_each(tokens_ * heads, std::max<int64_t>(1, 256 * tokens_ / std::max<int64_t>(spans, 1)),
                       [&](int64_t index, int /*thread*/) { merge(index / heads, index % heads); });
   }
@@ -93,8 +90,8 @@ class AttentionJob final : public Job {
             "sequence {} has no pages for positions {} to {}", sequence, first, last);
     const int32_t* pages = list.data<int32_t>() + start;
     for (int64_t i = first / kPageTokens; i <= last / kPageTokens; ++i) {
-      require(pages[i] >= 0 && pages[i] < step_.key_cache.shape[3], "page {} is outside the cache {}", pages[i],
-              step_.key_cache.shape);
+      require(pages[i] >= 0 && pages[i] < std::min(step_.key_cache.shape[3], step_.value_cache.shape[3]),
+              "page {} is outside the cache {}", pages[i], step_.key_cache.shape);
     }
     return pages;
   }
@@ -106,27 +103,19 @@ class AttentionJob final : public Job {
   }
   Partial partial(int64_t span, int64_t head) const {
     const int64_t index = span * cache_heads_ * group_ + head;
-    return {workers_.shared().data<float>() + query_floats() + index * Partial::floats(size_)};
+    return {workers_.shared().data<float>() + query_floats() + index * Partial::floats(value_size_)};
   }
   float* output(int64_t row, int64_t head) const {
-    return step_.output.data<float>() + (row * cache_heads_ * group_ + head) * size_;
+    return step_.output.data<float>() + (row * cache_heads_ * group_ + head) * value_size_;
   }
   const float* input(const Operand& x, int64_t row, int64_t head) const {
-    return x.data<float>() + row * x.strides[2] + head * size_;
+    return x.data<float>() + row * x.strides[2] + head * x.strides[1];
   }
 
-  bool f16() const { return step_.key_cache.type == Type::F16; }
-  size_t head_bytes() const { return size_ * (f16() ? sizeof(uint16_t) : sizeof(float)); }
-  size_t page_bytes() const { return cache_heads_ * kPageTokens * head_bytes(); }
+  const float* sinks(int64_t head) const { return step_.sinks ? step_.sinks->data<float>() + head : nullptr; }
 
   CacheHead cache_head(const Row& row, int64_t head) const {
-    const size_t offset = head * kPageTokens * head_bytes();
-    return {step_.key_cache.data<std::byte>() + offset,
-            step_.value_cache.data<std::byte>() + offset,
-            page_bytes(),
-            row.pages,
-            size_,
-            f16()};
+    return {cache_rows(step_.key_cache, head), cache_rows(step_.value_cache, head), row.pages};
   }
 
   // `turns` has the cosines, then the sines.
@@ -162,17 +151,7 @@ class AttentionJob final : public Job {
     return {turns, turns + 2 * pairs};
   }
 
-  void append(const Operand& cache, int64_t slot, int64_t head, const float* x) const {
-    std::byte* place = cache.data<std::byte>() + slot / kPageTokens * page_bytes() +
-                       (head * kPageTokens + slot % kPageTokens) * head_bytes();
-    if (f16()) return narrow_to_f16(x, size_, reinterpret_cast<uint16_t*>(place));
-    std::copy_n(x, size_, reinterpret_cast<float*>(place));
-  }
-
   void prepare(int64_t row, float* spare) const {
-    const int64_t slot = step_.slots.data<int32_t>()[row];
-    require(slot >= 0 && slot / kPageTokens < step_.key_cache.shape[3], "slot {} is outside the cache {}", slot,
-            step_.key_cache.shape);
     const auto turns = compute_turns(row, spare + size_);
     const float scale = step_.op.scale;
     for (int64_t head = 0; head < cache_heads_ * group_; ++head) {
@@ -181,10 +160,12 @@ class AttentionJob final : public Job {
       for (int64_t i = 0; i < size_; ++i) q[i] *= scale;
       std::fill(q + size_, q + padded_, 0.0F);
     }
+    if (step_.k.buffer == nullptr) return;
+    const int64_t slot = step_.slots.data<int32_t>()[row];
     for (int64_t head = 0; head < cache_heads_; ++head) {
       norm_and_turn(input(step_.k, row, head), step_.k_norm, turns, spare);
-      append(step_.key_cache, slot, head, spare);
-      append(step_.value_cache, slot, head, input(step_.v, row, head));
+      append_row(step_.key_cache, slot, head, spare);
+      append_row(step_.value_cache, slot, head, input(step_.v, row, head));
     }
   }
 
@@ -200,35 +181,50 @@ class AttentionJob final : public Job {
         count = row.pages ? std::min(end, row.sequence_end) - first : 1;
         if (!row.pages) continue;
         const int64_t reach = step_.op.causal ? 0 : rows_[row.sequence_end - 1].position;
-        attend_prompt(cache_head(row, head), {query(first, head * group_), group_, count, row.position, window_, reach},
-                      output(first, head * group_), cache_heads_ * group_ * size_, workers_.own(thread));
+        const Prompt prompt{count,
+                            row.position,
+                            window_,
+                            reach,
+                            sinks(head * group_),
+                            output(first, head * group_),
+                            cache_heads_ * group_ * value_size_};
+        attend_prompt(cache_head(row, head), {query(first, head * group_), group_, step_.op.soft_cap}, prompt,
+                      workers_.own(thread));
       }
     });
   }
 
-  void attend_one_span(int64_t span, int64_t head, float* scratch) const {
-    const auto row = std::ranges::upper_bound(rows_, span, {}, &Row::end_span);
-    const int64_t first = (row->oldest / kSpanPositions + span - row->first_span) * kSpanPositions;
-    const Queries queries{query(row - rows_.begin(), head * group_), group_, 1, row->position, window_};
-    attend_span(cache_head(*row, head), queries, std::max(first, row->oldest),
-                std::min(first + kSpanPositions, row->position + 1), partial(span, head * group_).data, scratch);
+  void attend_spans(int64_t spans) const {
+    const int64_t parts = ceil_div(group_, kSpanHeads);
+    workers_.pool().for_each(spans * cache_heads_ * parts, [&](int64_t task, int thread) {
+      const int64_t span = task / parts / cache_heads_;
+      const int64_t shared = task / parts % cache_heads_;
+      const int64_t within = task % parts * kSpanHeads;
+      const int64_t head = shared * group_ + within;
+      const auto row = std::ranges::upper_bound(rows_, span, {}, &Row::end_span);
+      const int64_t first = (row->oldest / kSpanPositions + span - row->first_span) * kSpanPositions;
+      const Queries queries{query(row - rows_.begin(), head), std::min(kSpanHeads, group_ - within), step_.op.soft_cap};
+      attend_span(cache_head(*row, shared), queries, std::max(first, row->oldest),
+                  std::min(first + kSpanPositions, row->position + 1), partial(span, head).data, workers_.own(thread));
+    });
   }
 
   void merge(int64_t index, int64_t head) const {
     const Row& row = rows_[index];
     if (!row.pages) return;
-    float highest = -INFINITY;
+    const float sink = step_.sinks ? *sinks(head) : -INFINITY;
+    float highest = sink;
     for (int64_t span = row.first_span; span < row.end_span; ++span) {
       highest = std::max(highest, partial(span, head).highest());
     }
-    const std::span y(output(index, head), size_);
+    const std::span y(output(index, head), value_size_);
     std::ranges::fill(y, 0.0F);
-    float total = 0;
+    float total = std::exp(sink - highest);
     for (int64_t span = row.first_span; span < row.end_span; ++span) {
       const Partial part = partial(span, head);
       const float weight = std::exp(part.highest() - highest);
       total += weight * part.total();
-      for (size_t i = 0; i < y.size(); ++i) y[i] += weight * part.mixed()[i];
+      add_scaled(part.mixed(), weight, value_size_, y.data());
     }
     for (float& value : y) value /= total;
   }
@@ -236,23 +232,47 @@ class AttentionJob final : public Job {
   step::SelfAttention step_;
   Phase phase_;
   Workers& workers_;
-  int64_t size_, padded_;
+  int64_t size_, padded_, value_size_;
   int64_t cache_heads_, group_;  // query heads for each cache head
   int64_t tokens_, task_tokens_, window_;
   std::vector<Row> rows_;
 };
 
-}  // namespace
-
-bool supports_attention(const step::SelfAttention& step) {
-  const Operand& keys = step.key_cache;
-  const Operand& values = step.value_cache;
-  return (keys.type == Type::F16 || keys.type == Type::F32) && values.type == keys.type && values.shape == keys.shape &&
-         !step.sinks && step.op.soft_cap == 0;
+std::unique_ptr<Job> make_append(const step::Plain& step, Workers& workers) {
+  return make_job([step, &workers] {
+    const Operand& x = step.inputs[0];
+    const Operand& slots = step.inputs[1];
+    workers.for_each(x.shape[2], rows_in_task(x.shape[0] * x.shape[1]), [&](int64_t row, int /*thread*/) {
+      for (int64_t head = 0; head < x.shape[1]; ++head) {
+        append_row(step.output, slots.data<int32_t>()[row * slots.strides[0]], head,
+                   x.data<float>() + row * x.strides[2] + head * x.strides[1]);
+      }
+    });
+  });
 }
 
+}  // namespace
+
 std::unique_ptr<Job> make_attention(const step::SelfAttention& step, Phase phase, Workers& workers) {
+  if (step.q.shape.rows() == 0) return make_job([] {});
   return std::make_unique<AttentionJob>(step, phase, workers);
+}
+
+std::unique_ptr<Job> make_cache_op(const step::Plain& step, Phase phase, Workers& workers) {
+  const std::vector<Operand>& in = step.inputs;
+  if (std::holds_alternative<op::CacheAppend>(step.op)) {
+    return has_dense_rows(in[0]) && has_dense_rows(step.output) ? make_append(step, workers) : nullptr;
+  }
+  const auto* op = std::get_if<op::Attention>(&step.op);
+  if (op == nullptr || !std::all_of(in.begin(), in.end(), has_dense_rows) || !step.output.is_dense()) return nullptr;
+  return make_attention({.op = *op,
+                         .q = in[0],
+                         .key_cache = in[1],
+                         .value_cache = in[2],
+                         .sequences = {in[3], in[4], in[5], in[6]},
+                         .output = step.output,
+                         .sinks = in.size() > 7 ? std::optional(in[7]) : std::nullopt},
+                        phase, workers);
 }
 
 }  // namespace wayra::cpu

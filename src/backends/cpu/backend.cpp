@@ -7,8 +7,11 @@
 #include <atomic>
 
 #include "backends/cpu/attention.h"
+#include "backends/cpu/experts.h"
 #include "backends/cpu/linear.h"
+#include "backends/cpu/normalize.h"
 #include "backends/cpu/plain.h"
+#include "backends/cpu/recurrent.h"
 #include "backends/cpu/rows.h"
 #include "backends/cpu/weight.h"
 #include "backends/reference/host_device.h"
@@ -17,21 +20,25 @@
 namespace wayra::cpu {
 namespace {
 
+std::unique_ptr<Job> make_step(const Step& step, Phase phase, Workers& workers) {
+  if (const auto* linear = std::get_if<step::Linear>(&step)) return make_linear(*linear, workers);
+  if (const auto* attention = std::get_if<step::SelfAttention>(&step))
+    return make_attention(*attention, phase, workers);
+  if (const auto* normalize = std::get_if<step::Normalize>(&step)) return make_normalize(*normalize, workers);
+  if (const auto* experts = std::get_if<step::Experts>(&step)) return make_experts(*experts, workers);
+  if (const auto* delta_net = std::get_if<step::DeltaNet>(&step)) return make_delta_net(*delta_net, workers);
+  const auto& plain = std::get<step::Plain>(step);
+  if (auto job = make_weight_op(plain, workers)) return job;
+  if (auto job = make_cache_op(plain, phase, workers)) return job;
+  if (auto job = make_recurrent_op(plain, workers)) return job;
+  return make_plain(plain, workers);
+}
+
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const Program& program, Workers& workers) {
     jobs_.reserve(program.steps.size());
-    for (const Step& step : program.steps) {
-      if (const auto* linear = std::get_if<step::Linear>(&step)) {
-        jobs_.push_back(make_linear(*linear, workers));
-      } else if (const auto* attention = std::get_if<step::SelfAttention>(&step)) {
-        jobs_.push_back(make_attention(*attention, program.phase, workers));
-      } else if (const auto* normalize = std::get_if<step::Normalize>(&step)) {
-        jobs_.push_back(make_normalize(*normalize, workers));
-      } else {
-        jobs_.push_back(make_plain(std::get<step::Plain>(step), workers));
-      }
-    }
+    for (const Step& step : program.steps) jobs_.push_back(make_step(step, program.phase, workers));
   }
 
   void run() override {
@@ -64,12 +71,7 @@ class CpuDevice final : public HostDevice {
     return Weight::load(matrix, arena_, workers_.pool());
   }
 
-  bool supports(const Step& step) const override {
-    if (const auto* attention = std::get_if<step::SelfAttention>(&step)) return supports_attention(*attention);
-    if (const auto* plain = std::get_if<step::Plain>(&step)) return supports_plain(*plain);
-    if (const auto* normalize = std::get_if<step::Normalize>(&step)) return !normalize->residual;
-    return std::holds_alternative<step::Linear>(step);
-  }
+  bool supports(const Step& /*step*/) const override { return true; }
 
   std::unique_ptr<Executable> compile(const Program& program) override {
     return std::make_unique<CpuExecutable>(program, workers_);

@@ -6,46 +6,65 @@
 
 #include "base/portable.h"
 #include "graph/ops.h"
+#include "quant/type.h"
 
-// Attention over one cache head, a page at a time with a running softmax.
+// Attention over one cache head, a page at a time.
 namespace wayra::cpu {
 
 // A multiple of every vector length. Heads in working memory are padded to it with zeros.
 inline constexpr int64_t kHeadAlignment = 16;
 constexpr int64_t padded_head(int64_t head_size) { return round_up(head_size, kHeadAlignment); }
 
-// One sequence's keys and values in one cache head.
-struct CacheHead {
-  const std::byte *keys, *values;  // this head's part of page 0
-  size_t page_bytes;
-  const int32_t* pages;
-  int64_t head_size;
-  bool f16;
+// The keys or the values of one cache head.
+struct CacheRows {
+  Type type;
+  int64_t size;
+  std::byte* data;                  // this head's part of page 0
+  int64_t row_stride, page_stride;  // in bytes
+
+  std::byte* row(int64_t page, int64_t token) const { return data + page * page_stride + token * row_stride; }
 };
 
-// The query heads that share a cache head, for some adjacent tokens of a sequence.
+struct CacheHead {
+  CacheRows keys, values;
+  const int32_t* pages;  // of one sequence
+};
+
+// Query heads that share a cache head, for some adjacent tokens of a sequence.
 struct Queries {
   const float* values;  // [token][head][padded head], already scaled
-  int64_t heads, tokens;
-  int64_t first_position;
-  int64_t window;           // never 0
-  int64_t least_reach = 0;  // even earlier queries see this position; only for `attend_prompt`
+  int64_t heads;
+  float soft_cap;
+};
+
+struct Prompt {
+  int64_t tokens, first_position;
+  int64_t window;       // never 0
+  int64_t least_reach;  // even earlier queries see this position
+  const float* sinks;   // null, or one for each head
+  float* out;           // [token * token_stride + head * value size]
+  int64_t token_stride;
 
   // The last position that a token sees.
   int64_t reach(int64_t token) const { return std::max(first_position + token, least_reach); }
 };
 
-// For prompts: a lane holds a query. Writes out[token * token_stride + head * head size].
-void attend_prompt(const CacheHead& cache, const Queries& queries, float* out, int64_t token_stride, float* scratch);
+// A lane holds a query, and the softmax runs from page to page.
+void attend_prompt(const CacheHead& cache, const Queries& queries, const Prompt& prompt, float* scratch);
 
-// For a generated token: a lane holds an element of a head. Attends to the positions from `first` to before `end`, and
-// leaves a Partial for each head.
+// Decode cuts a context at the multiples of this, whatever the threads or the batch, so its rounding is always the
+// same.
+inline constexpr int64_t kSpanPositions = 8 * kPageTokens;
+inline constexpr int64_t kSpanHeads = 8;
+
+// For up to kSpanHeads heads of a generated token: a lane holds an element of a head. Attends to the positions from
+// `first` to before `end`, which lie in one span, and leaves a Partial for each head.
 void attend_span(const CacheHead& cache, const Queries& queries, int64_t first, int64_t end, float* partials,
                  float* scratch);
 
 // The softmax of one query over some positions.
 struct Partial {
-  static constexpr int64_t floats(int64_t head_size) { return kHeadAlignment + padded_head(head_size); }
+  static constexpr int64_t floats(int64_t value_size) { return kHeadAlignment + padded_head(value_size); }
 
   float* data;
 
@@ -55,9 +74,9 @@ struct Partial {
 };
 
 // Enough for either kernel.
-constexpr int64_t flash_scratch_floats(int64_t head_size, int64_t queries) {
-  const int64_t page = padded_head(head_size) * kPageTokens;
-  return 2 * page + round_up(queries, 2 * kHeadAlignment) * (2 * padded_head(head_size) + 3 + kPageTokens);
+constexpr int64_t flash_scratch_floats(int64_t key_size, int64_t value_size, int64_t queries) {
+  const int64_t sizes = padded_head(key_size) + padded_head(value_size);
+  return sizes * kPageTokens + round_up(queries, 2 * kHeadAlignment) * (sizes + 3 + kPageTokens);
 }
 
 }  // namespace wayra::cpu

@@ -9,7 +9,9 @@
 #include <cfloat>
 
 #include "backends/cpu/flash.h"
-#include "backends/cpu/vectors-inl.h"
+#include "backends/cpu/rows-inl.h"
+#include "quant/q4_0.h"
+#include "quant/q8_0.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wayra::cpu::HWY_NAMESPACE {
@@ -17,38 +19,66 @@ namespace wayra::cpu::HWY_NAMESPACE {
 // The highest score before there is any. It is finite, so that a page with nothing visible changes nothing.
 constexpr float kNoScore = -FLT_MAX;
 
-// The positions from `first` to the end of its page, or to `end` if that comes sooner. No other slot is ever read.
+// The rows from position `first` to the end of its page, or to `end` if that comes sooner. No other slot is ever read.
 struct PagePart {
-  int64_t first, count;
-  size_t row_bytes;
-  const std::byte *keys, *values;
+  int64_t count;
+  const std::byte* data;
+  int64_t bytes;  // with any gaps between the rows
 
-  PagePart(const CacheHead& cache, int64_t first_position, int64_t end)
-      : first(first_position),
-        count(std::min(end - first, kPageTokens - first % kPageTokens)),
-        row_bytes(cache.head_size * (cache.f16 ? sizeof(uint16_t) : sizeof(float))) {
-    const size_t offset = cache.pages[first / kPageTokens] * cache.page_bytes + first % kPageTokens * row_bytes;
-    keys = cache.keys + offset;
-    values = cache.values + offset;
-  }
-
-  int64_t end() const { return first + count; }
-  size_t bytes() const { return count * row_bytes; }
+  PagePart(const CacheRows& rows, const int32_t* pages, int64_t first, int64_t end)
+      : count(std::min(end - first, kPageTokens - first % kPageTokens)),
+        data(rows.row(pages[first / kPageTokens], first % kPageTokens)),
+        bytes(count * rows.row_stride) {}
 };
 
+HWY_INLINE Floats soft_cap(Floats score, float cap) {
+  return hn::Mul(tanh(hn::Mul(score, hn::Set(kF32, 1 / cap))), hn::Set(kF32, cap));
+}
+
 template <class Element>
-HWY_INLINE void widen_rows(const Element* rows, int64_t count, int64_t size, float* wide) {
-  for (int64_t row = 0; row < count; ++row, rows += size, wide += padded_head(size)) {
-    int64_t i = 0;
-    for (; i + kLanes <= size; i += kLanes) hn::Store(load_floats(rows + i), kF32, wide + i);
-    for (; i < padded_head(size); ++i) wide[i] = i < size ? hwy::ConvertScalarTo<float>(rows[i]) : 0;
+HWY_INLINE void widen_floats(const std::byte* bytes, int64_t size, float* wide) {
+  const auto* row = reinterpret_cast<const Element*>(bytes);
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) hn::Store(load_floats(row + i), kF32, wide + i);
+  for (; i < padded_head(size); ++i) wide[i] = i < size ? hwy::ConvertScalarTo<float>(row[i]) : 0;
+}
+
+template <class Format>
+HWY_INLINE void widen_blocks(const std::byte* block, int64_t size, float* wide) {
+  constexpr int kBlock = Format::kAffine.block;
+  const hn::Rebind<int8_t, decltype(kI32)> narrow;
+  const hn::Rebind<hwy::float16_t, decltype(kF32)> halves;
+  for (const float* end = wide + size; wide < end; wide += kBlock, block += Format::kBytes) {
+    const auto bits = hn::Set(hn::RebindToUnsigned<decltype(halves)>(), load_unaligned<uint16_t>(block));
+    const Floats scale = hn::PromoteTo(kF32, hn::BitCast(halves, bits));
+    const auto put = [&](Ints codes, int i)
+                         HWY_ATTR { hn::Store(hn::Mul(hn::ConvertTo(kF32, codes), scale), kF32, wide + i); };
+    WAYRA_UNROLL for (int i = 0; i < Format::kBytes - 2; i += kLanes) {
+      const Ints codes = hn::PromoteTo(kI32, hn::LoadU(narrow, reinterpret_cast<const int8_t*>(block) + 2 + i));
+      if constexpr (Format::kAffine.bits == 8) {
+        put(codes, i);
+      } else {
+        // Flipping a nibble's top bit takes away the zero.
+        const Ints flipped = hn::Xor(codes, hn::Set(kI32, 0x88));
+        put(hn::ShiftRight<28>(hn::ShiftLeft<28>(flipped)), i);
+        put(hn::ShiftRight<28>(hn::ShiftLeft<24>(flipped)), kBlock / 2 + i);
+      }
+    }
   }
 }
 
 // Copies rows of keys or values to f32 rows of the padded size.
-inline void widen(const CacheHead& cache, const std::byte* rows, int64_t count, float* wide) {
-  if (cache.f16) return widen_rows(reinterpret_cast<const hwy::float16_t*>(rows), count, cache.head_size, wide);
-  widen_rows(reinterpret_cast<const float*>(rows), count, cache.head_size, wide);
+inline void widen(const CacheRows& rows, const PagePart& part, float* wide) {
+  const auto each = [&](const auto& widen_row) HWY_ATTR {
+    for (int64_t row = 0; row < part.count; ++row) {
+      widen_row(part.data + row * rows.row_stride, rows.size, wide + row * padded_head(rows.size));
+    }
+  };
+  if (rows.type == Type::F16) return each(widen_floats<hwy::float16_t>);
+  if (rows.type == Type::BF16) return each(widen_floats<hwy::bfloat16_t>);
+  if (rows.type == Type::Q8_0) return each(widen_blocks<format::Q8_0>);
+  if (rows.type == Type::Q4_0) return each(widen_blocks<format::Q4_0>);
+  each(widen_floats<float>);
 }
 
 }  // namespace wayra::cpu::HWY_NAMESPACE

@@ -39,31 +39,33 @@ HWY_INLINE void accumulate(const float* a, int64_t row_stride, int64_t stride, c
 
 // The running state of a tile of queries.
 struct Tile {
-  static int64_t columns(int64_t padded) { return 3 + 2 * padded; }
+  static int64_t columns(int64_t key_size, int64_t value_size) { return 3 + key_size + value_size; }
 
-  Tile(Column* memory, int64_t padded_size)
-      : padded(padded_size),
+  Tile(Column* memory, int64_t padded_keys, int64_t padded_values)
+      : key_size(padded_keys),
+        value_size(padded_values),
         position(memory[0]),
         highest(memory[1]),
         total(memory[2]),
         queries(memory + 3),
-        mixed(queries + padded) {}
+        mixed(queries + key_size) {}
 
-  int64_t padded;
+  int64_t key_size, value_size;
   Column &position, &highest, &total;  // positions are integers
   Column *queries, *mixed;
 
   // Spare lanes repeat the last query.
-  void start(const Queries& all, int64_t first_query) {
+  void start(const Queries& all, const Prompt& prompt, int64_t first_query) {
     for (int lane = 0; lane < kTileQueries; ++lane) {
-      const int64_t query = std::min(first_query + lane, all.tokens * all.heads - 1);
-      const auto own_position = static_cast<int32_t>(all.reach(query / all.heads));
+      const int64_t query = std::min(first_query + lane, prompt.tokens * all.heads - 1);
+      const auto own_position = static_cast<int32_t>(prompt.reach(query / all.heads));
       std::memcpy(&position[lane], &own_position, sizeof own_position);
-      highest[lane] = kNoScore;
-      total[lane] = 0;
-      for (int64_t i = 0; i < padded; ++i) queries[i][lane] = all.values[query * padded + i];
+      const float sink = prompt.sinks ? prompt.sinks[query % all.heads] : -INFINITY;
+      highest[lane] = std::max(sink, kNoScore);
+      total[lane] = sink == -INFINITY ? 0 : 1;
+      for (int64_t i = 0; i < key_size; ++i) queries[i][lane] = all.values[query * key_size + i];
     }
-    std::fill_n(mixed, padded, Column{hn::Zero(kF32), hn::Zero(kF32)});
+    std::fill_n(mixed, value_size, Column{hn::Zero(kF32), hn::Zero(kF32)});
   }
 
   // Scores past `count` are of stale rows, and are never read.
@@ -72,7 +74,7 @@ struct Tile {
       ahead.step();
       Column sums[kRowsAtOnce];
       WAYRA_UNROLL for (Column& sum : sums) sum = {hn::Zero(kF32), hn::Zero(kF32)};
-      accumulate(keys + key * padded, padded, 1, queries, padded, sums);
+      accumulate(keys + key * key_size, key_size, 1, queries, key_size, sums);
       WAYRA_UNROLL for (int row = 0; row < kRowsAtOnce; ++row) {
         for (int half = 0; half < 2; ++half) scores[key + row].half[half] = sums[row].half[half];
       }
@@ -100,12 +102,13 @@ struct Tile {
     return fade;
   }
 
-  void mix(const float* values, int64_t count, const Column* weights, const Column& fade, Prefetcher& ahead) const {
-    for (int64_t i = 0; i < padded; i += kRowsAtOnce) {
+  void mix(const float* values, int64_t stride, int64_t count, const Column* weights, const Column& fade,
+           Prefetcher& ahead) const {
+    for (int64_t i = 0; i < value_size; i += kRowsAtOnce) {
       ahead.step();
       Column sums[kRowsAtOnce];
       WAYRA_UNROLL for (Column& sum : sums) sum = {hn::Zero(kF32), hn::Zero(kF32)};
-      accumulate(values + i, 1, padded, weights, count, sums);
+      accumulate(values + i, 1, stride, weights, count, sums);
       WAYRA_UNROLL for (int row = 0; row < kRowsAtOnce; ++row) {
         for (int half = 0; half < 2; ++half) {
           mixed[i + row].half[half] = hn::MulAdd(mixed[i + row].half[half], fade.half[half], sums[row].half[half]);
@@ -115,46 +118,64 @@ struct Tile {
   }
 };
 
+void cap_scores(Column* scores, int64_t count, float cap) {
+  for (int64_t key = 0; key < count; ++key) {
+    for (Floats& score : scores[key].half) score = soft_cap(score, cap);
+  }
+}
+
+// A compressed cache keeps its values as the start of its keys.
+bool starts_with(const CacheRows& keys, const CacheRows& values) {
+  return keys.data == values.data && keys.type == values.type && keys.size >= values.size &&
+         keys.row_stride == values.row_stride && keys.page_stride == values.page_stride;
+}
+
 }  // namespace
 
-void attend_prompt(const CacheHead& cache, const Queries& queries, float* out, int64_t token_stride, float* scratch) {
-  const int64_t padded = padded_head(cache.head_size);
-  const int64_t count = queries.tokens * queries.heads;
+void attend_prompt(const CacheHead& cache, const Queries& queries, const Prompt& prompt, float* scratch) {
+  const int64_t key_size = padded_head(cache.keys.size);
+  const int64_t value_size = padded_head(cache.values.size);
+  const int64_t count = prompt.tokens * queries.heads;
+  const bool shared = starts_with(cache.keys, cache.values);
   float* keys = scratch;
-  float* values = keys + padded * kPageTokens;
-  auto* scores = reinterpret_cast<Column*>(values + padded * kPageTokens);
+  float* values = shared ? keys : keys + key_size * kPageTokens;
+  auto* scores = reinterpret_cast<Column*>(scratch + (key_size + value_size) * kPageTokens);
   const auto tile_of = [&](int64_t query) HWY_ATTR {
-    return Tile(scores + kPageTokens + query / kTileQueries * Tile::columns(padded), padded);
+    return Tile(scores + kPageTokens + query / kTileQueries * Tile::columns(key_size, value_size), key_size,
+                value_size);
   };
-  for (int64_t query = 0; query < count; query += kTileQueries) tile_of(query).start(queries, query);
+  for (int64_t query = 0; query < count; query += kTileQueries) tile_of(query).start(queries, prompt, query);
 
-  const int64_t end = queries.reach(queries.tokens - 1) + 1;
-  for (int64_t first = std::max<int64_t>(0, queries.first_position - queries.window + 1); first < end;) {
-    const PagePart page(cache, first, end);
-    first = page.end();
-    widen(cache, page.keys, page.count, keys);
-    widen(cache, page.values, page.count, values);
-    const PagePart next = first < end ? PagePart(cache, first, end) : page;
-    Prefetcher keys_ahead(next.keys, next.bytes(), 2 * kPageTokens / kRowsAtOnce);
-    Prefetcher values_ahead(next.values, next.bytes(), 2 * padded / kRowsAtOnce);
+  const int64_t end = prompt.reach(prompt.tokens - 1) + 1;
+  for (int64_t first = std::max<int64_t>(0, prompt.first_position - prompt.window + 1); first < end;) {
+    const PagePart page(cache.keys, cache.pages, first, end);
+    widen(cache.keys, page, keys);
+    if (!shared) widen(cache.values, PagePart(cache.values, cache.pages, first, end), values);
+    const auto fetch_next = [&](const CacheRows& rows, int64_t steps) HWY_ATTR {
+      const PagePart next(rows, cache.pages, std::min(first + page.count, end - 1), end);
+      return Prefetcher(next.data, next.bytes, 2 * steps / kRowsAtOnce + 1);
+    };
+    Prefetcher keys_ahead = fetch_next(cache.keys, kPageTokens);
+    Prefetcher values_ahead = fetch_next(cache.values, value_size);
     for (int64_t query = 0; query < count; query += kTileQueries) {
-      const int64_t last_position = queries.reach((query + kTileQueries - 1) / queries.heads);
-      const int64_t visible = std::min(page.count, last_position + 1 - page.first);
+      const int64_t last_position = prompt.reach((query + kTileQueries - 1) / queries.heads);
+      const int64_t visible = std::min(page.count, last_position + 1 - first);
       if (visible <= 0) continue;
       Tile tile = tile_of(query);
       tile.score(keys, visible, scores, keys_ahead);
+      if (queries.soft_cap != 0) cap_scores(scores, visible, queries.soft_cap);
       Column fade;
-      for (int half = 0; half < 2; ++half)
-        fade.half[half] = tile.weigh(half, page.first, visible, queries.window, scores);
-      tile.mix(values, visible, scores, fade, values_ahead);
+      for (int half = 0; half < 2; ++half) fade.half[half] = tile.weigh(half, first, visible, prompt.window, scores);
+      tile.mix(values, shared ? key_size : value_size, visible, scores, fade, values_ahead);
     }
+    first += page.count;
   }
 
   for (int64_t query = 0; query < count; ++query) {
     const Tile tile = tile_of(query);
     const float scale = 1 / tile.total[query % kTileQueries];
-    float* head = out + query / queries.heads * token_stride + query % queries.heads * cache.head_size;
-    for (int64_t i = 0; i < cache.head_size; ++i) head[i] = tile.mixed[i][query % kTileQueries] * scale;
+    float* head = prompt.out + query / queries.heads * prompt.token_stride + query % queries.heads * cache.values.size;
+    for (int64_t i = 0; i < cache.values.size; ++i) head[i] = tile.mixed[i][query % kTileQueries] * scale;
   }
 }
 
@@ -166,8 +187,8 @@ namespace wayra::cpu {
 
 HWY_EXPORT(attend_prompt);
 
-void attend_prompt(const CacheHead& cache, const Queries& queries, float* out, int64_t token_stride, float* scratch) {
-  HWY_DYNAMIC_DISPATCH(attend_prompt)(cache, queries, out, token_stride, scratch);
+void attend_prompt(const CacheHead& cache, const Queries& queries, const Prompt& prompt, float* scratch) {
+  HWY_DYNAMIC_DISPATCH(attend_prompt)(cache, queries, prompt, scratch);
 }
 
 }  // namespace wayra::cpu

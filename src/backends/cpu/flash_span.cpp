@@ -14,9 +14,21 @@ HWY_BEFORE_NAMESPACE();
 namespace wayra::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kKeysAtOnce = 4;
-constexpr int kVectorsAtOnce = 4;
-constexpr int kHeadsAtOnce = 2;
+// Heads go in tiles of 4, 2 or 1, which share each vector of a key or a value. A tile's scores are [position][head].
+constexpr int kTileHeads = 4;
+constexpr int64_t kHeadScores = kSpanPositions + kHeadAlignment;
+
+// Calls body(first head, std::integral_constant of the tile's heads).
+template <class Body>
+HWY_INLINE void for_each_tile(int64_t heads, const Body& body) {
+  int64_t head = 0;
+  for (; head + kTileHeads <= heads; head += kTileHeads) body(head, std::integral_constant<int, kTileHeads>());
+  if (heads & 2) body(head, std::integral_constant<int, 2>());
+  if (heads & 1) body(heads - 1, std::integral_constant<int, 1>());
+}
+
+// Vectors of the cache in one step of a tile, which gives enough sums to hide their latency.
+constexpr int vectors_at_once(int heads) { return heads == kTileHeads ? 2 : 4; }
 
 // Adds a vector's 128-bit blocks.
 template <class Vector>
@@ -29,148 +41,175 @@ HWY_INLINE auto fold_blocks(Vector v) {
   }
 }
 
-// Stores the sum of each vector's lanes.
-HWY_INLINE void store_sums(const Floats (&v)[kKeysAtOnce], float* sums) {
+// Stores the sum of the lanes of each of four vectors.
+HWY_INLINE void store_sums(const Floats* v, float* sums) {
   const auto merge = [](Floats a, Floats b)
                          HWY_ATTR { return hn::Add(hn::InterleaveLower(kF32, a, b), hn::InterleaveUpper(kF32, a, b)); };
-  hn::Store(fold_blocks(merge(merge(v[0], v[2]), merge(v[1], v[3]))), hn::Full128<float>(), sums);
+  hn::StoreU(fold_blocks(merge(merge(v[0], v[2]), merge(v[1], v[3]))), hn::Full128<float>(), sums);
 }
 
-// Turns one head's scores into weights, and brings its partial result to the new highest score.
-void weigh(float* scores, int64_t count, int64_t size, Partial partial) {
-  std::fill(scores + count, scores + round_up<int64_t>(count, kLanes), -INFINITY);
-  Floats top = hn::Set(kF32, partial.highest());
-  for (int64_t key = 0; key < count; key += kLanes) top = hn::Max(top, hn::Load(kF32, scores + key));
-  top = hn::MaxOfLanes(kF32, top);
-  Floats sum = hn::Zero(kF32);
-  for (int64_t key = 0; key < count; key += kLanes) {
-    const Floats weight = exp_of_negative(hn::Sub(hn::Load(kF32, scores + key), top));
-    hn::Store(weight, kF32, scores + key);
-    sum = hn::Add(sum, weight);
-  }
-  const Floats fade = exp_of_negative(hn::Sub(hn::Set(kF32, partial.highest()), top));
-  partial.highest() = hn::GetLane(top);
-  partial.total() = partial.total() * hn::GetLane(fade) + hn::ReduceSum(kF32, sum);
-  float* mixed = partial.mixed();
-  for (int64_t i = 0; i < size; i += kLanes) hn::Store(hn::Mul(hn::Load(kF32, mixed + i), fade), kF32, mixed + i);
-}
-
-// The rows of a page part, each a whole number of vectors.
+// The rows of a page part, each a whole number of vectors. Reading them fetches the next part at the same pace.
 template <class Element>
 struct Page {
-  const Element *keys, *values;
-  int64_t count, size;
+  const Element* rows;
+  int64_t count, size, stride;
+  PacedPrefetcher ahead;
 
   template <int kHeads>
-  HWY_INLINE void score(const float* queries, float (&scores)[kHeads][kPageTokens], Prefetcher& ahead) const {
-    for (int64_t first = 0; first < count; first += kKeysAtOnce) {
-      ahead.step();
-      const Element* rows[kKeysAtOnce];
-      Floats sums[kHeads][kKeysAtOnce];
-      WAYRA_UNROLL for (int key = 0; key < kKeysAtOnce; ++key) {
-        rows[key] = keys + std::min(first + key, count - 1) * size;
-        for (int head = 0; head < kHeads; ++head) sums[head][key] = hn::Zero(kF32);
+  HWY_NOINLINE void score(const float* queries, float* scores) {
+    constexpr int kKeys = vectors_at_once(kHeads);
+    Page page = *this;  // a copy stays in registers
+    for (int64_t first = 0; first < page.count; first += kKeys) {
+      const Element* keys[kKeys];
+      WAYRA_UNROLL for (int key = 0; key < kKeys; ++key) {
+        keys[key] = page.rows + std::min(first + key, page.count - 1) * page.stride;
       }
-      for (int64_t i = 0; i < size; i += kLanes) {
-        WAYRA_UNROLL for (int key = 0; key < kKeysAtOnce; ++key) {
-          const Floats part = load_floats(rows[key] + i);
-          for (int head = 0; head < kHeads; ++head) {
-            sums[head][key] = hn::MulAdd(part, hn::Load(kF32, queries + head * size + i), sums[head][key]);
+      Floats sums[kKeys * kHeads];
+      WAYRA_UNROLL for (Floats& sum : sums) sum = hn::Zero(kF32);
+      for (int64_t i = 0; i < page.size; i += kLanes) {
+        page.ahead.template step<kKeys, kLanes * sizeof(Element)>();
+        Floats parts[kKeys];
+        WAYRA_UNROLL for (int key = 0; key < kKeys; ++key) parts[key] = load_floats(keys[key] + i);
+        WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) {
+          const Floats query = hn::Load(kF32, queries + head * page.size + i);
+          WAYRA_UNROLL for (int key = 0; key < kKeys; ++key) {
+            sums[key * kHeads + head] = hn::MulAdd(parts[key], query, sums[key * kHeads + head]);
           }
         }
       }
-      WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) store_sums(sums[head], scores[head] + first);
+      WAYRA_UNROLL for (int i = 0; i < kKeys * kHeads; i += 4) store_sums(sums + i, scores + first * kHeads + i);
     }
+    ahead = page.ahead;
   }
 
-  template <int kVectors, int kHeads>
-  HWY_INLINE void mix(int64_t first, const float (&weights)[kHeads][kPageTokens], const Partial (&partials)[kHeads],
-                      Prefetcher& ahead) const {
+  template <int kHeads, int kVectors>
+  HWY_INLINE void mix_columns(int64_t first, const float* weights, float* partials) {
+    const auto place = [&](int head, int i) {
+      return Partial{partials + head * Partial::floats(size)}.mixed() + first + i * kLanes;
+    };
     Floats sums[kHeads][kVectors];
-    WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) {
-      for (int head = 0; head < kHeads; ++head)
-        sums[head][i] = hn::Load(kF32, partials[head].mixed() + first + i * kLanes);
+    WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) {
+      WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) sums[head][i] = hn::Load(kF32, place(head, i));
     }
-    for (int64_t key = 0; key < count; ++key) {
-      if (key % kKeysAtOnce == 0) ahead.step();
-      WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) {
-        const Floats part = load_floats(values + key * size + first + i * kLanes);
-        for (int head = 0; head < kHeads; ++head) {
-          sums[head][i] = hn::MulAdd(part, hn::Set(kF32, weights[head][key]), sums[head][i]);
-        }
+    const Element* row = rows + first;
+    for (const float* end = weights + count * kHeads; weights < end; weights += kHeads, row += stride) {
+      ahead.template step<kVectors, kLanes * sizeof(Element)>();
+      Floats parts[kVectors];
+      WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) parts[i] = load_floats(row + i * kLanes);
+      WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) {
+        const Floats weight = hn::Set(kF32, weights[head]);
+        WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) sums[head][i] = hn::MulAdd(parts[i], weight, sums[head][i]);
       }
     }
-    WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) {
-      for (int head = 0; head < kHeads; ++head)
-        hn::Store(sums[head][i], kF32, partials[head].mixed() + first + i * kLanes);
+    WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) {
+      WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) hn::Store(sums[head][i], kF32, place(head, i));
     }
   }
 
   template <int kHeads>
-  HWY_INLINE void attend_heads(const float* queries, float* memory, Prefetcher& keys_ahead,
-                               Prefetcher& values_ahead) const {
-    HWY_ALIGN float scores[kHeads][kPageTokens];
-    Partial partials[kHeads];
-    score(queries, scores, keys_ahead);
-    for (int head = 0; head < kHeads; ++head) {
-      partials[head] = {memory + head * Partial::floats(size)};
-      weigh(scores[head], count, size, partials[head]);
-    }
+  HWY_NOINLINE void mix(const float* weights, float* partials) {
+    constexpr int kVectors = vectors_at_once(kHeads);
+    Page page = *this;
     int64_t i = 0;
-    for (; i + kVectorsAtOnce * kLanes <= size; i += kVectorsAtOnce * kLanes) {
-      mix<kVectorsAtOnce>(i, scores, partials, values_ahead);
+    for (; i + kVectors * kLanes <= page.size; i += kVectors * kLanes) {
+      page.template mix_columns<kHeads, kVectors>(i, weights, partials);
     }
-    for (; i < size; i += kLanes) mix<1>(i, scores, partials, values_ahead);
+    for (; i < page.size; i += kLanes) page.template mix_columns<kHeads, 1>(i, weights, partials);
+    ahead = page.ahead;
   }
+};
 
-  // All heads use the page while it is in the first-level cache, and fetch the next meanwhile.
-  void attend(const Queries& queries, float* partials, const PagePart& next) const {
-    const int64_t steps = ceil_div<int64_t>(queries.heads, kHeadsAtOnce) * ceil_div<int64_t>(count, kKeysAtOnce);
-    Prefetcher keys_ahead(next.keys, next.bytes(), steps);
-    Prefetcher values_ahead(next.values, next.bytes(), steps * ceil_div<int64_t>(size, kVectorsAtOnce * kLanes));
-    for (int64_t head = 0; head < queries.heads; head += kHeadsAtOnce) {
-      const float* query = queries.values + head * size;
-      float* memory = partials + head * Partial::floats(size);
-      if (head + kHeadsAtOnce <= queries.heads) {
-        attend_heads<kHeadsAtOnce>(query, memory, keys_ahead, values_ahead);
+// Turns a tile's scores into weights, and starts its partial results. Lane l belongs to head l % heads.
+void weigh(float* scores, int64_t positions, int heads, float cap, float* partials, int64_t partial_floats) {
+  const int64_t count = positions * heads;
+  const auto fill_end = [&](float value) {
+    std::fill(scores + count, scores + round_up<int64_t>(count, kLanes), value);
+  };
+  if (cap != 0) {
+    fill_end(0);
+    for (int64_t i = 0; i < count; i += kLanes) hn::Store(soft_cap(hn::Load(kF32, scores + i), cap), kF32, scores + i);
+  }
+  fill_end(-INFINITY);
+  Floats top = hn::Set(kF32, kNoScore);
+  for (int64_t i = 0; i < count; i += kLanes) top = hn::Max(top, hn::Load(kF32, scores + i));
+  HWY_ALIGN float tops[kLanes];
+  hn::Store(top, kF32, tops);
+  for (int lane = kLanes - 1; lane >= heads; --lane) tops[lane - heads] = std::max(tops[lane - heads], tops[lane]);
+  for (int lane = heads; lane < kLanes; ++lane) tops[lane] = tops[lane - heads];
+  top = hn::Load(kF32, tops);
+
+  Floats sum = hn::Zero(kF32);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats weight = exp_of_negative(hn::Sub(hn::Load(kF32, scores + i), top));
+    hn::Store(weight, kF32, scores + i);
+    sum = hn::Add(sum, weight);
+  }
+  HWY_ALIGN float sums[kLanes];
+  hn::Store(sum, kF32, sums);
+  for (int lane = kLanes - 1; lane >= heads; --lane) sums[lane - heads] += sums[lane];
+  std::fill_n(partials, heads * partial_floats, 0.0F);
+  for (int head = 0; head < heads; ++head) {
+    const Partial partial{partials + head * partial_floats};
+    partial.highest() = tops[head];
+    partial.total() = sums[head];
+  }
+}
+
+struct Span {
+  const int32_t* pages;
+  int64_t first, end, tiles;
+  float* scratch;
+
+  // Calls body(page, positions before it) on each part of `rows`. The last one fetches the start of `then`.
+  template <class Body>
+  HWY_INLINE void for_each_page(const CacheRows& rows, const CacheRows* then, const Body& body) const {
+    const int64_t size = padded_head(rows.size);
+    for (int64_t position = first; position < end;) {
+      const PagePart part(rows, pages, position, end);
+      const int64_t before = position - first;
+      position += part.count;
+      const PagePart next = position < end ? PagePart(rows, pages, position, end)
+                            : then         ? PagePart(*then, pages, first, end)
+                                           : part;
+      const PacedPrefetcher ahead(next.data, next.bytes, tiles * part.count * size / kLanes);
+      const auto use = [&]<class Element>(const Element* data, int64_t stride_bytes) HWY_ATTR {
+        body(Page<Element>{data, part.count, size, stride_bytes / int64_t{sizeof(Element)}, ahead}, before);
+      };
+      if (size == rows.size && rows.type == Type::F16) {
+        use(reinterpret_cast<const hwy::float16_t*>(part.data), rows.row_stride);
+      } else if (size == rows.size && rows.type == Type::BF16) {
+        use(reinterpret_cast<const hwy::bfloat16_t*>(part.data), rows.row_stride);
       } else {
-        attend_heads<1>(query, memory, keys_ahead, values_ahead);
+        widen(rows, part, scratch);
+        use(scratch, size * int64_t{sizeof(float)});
       }
     }
   }
 };
 
-template <class Element>
-void attend_page(const void* keys, const void* values, int64_t count, int64_t size, const Queries& queries,
-                 float* partials, const PagePart& next) {
-  const Page<Element> page{static_cast<const Element*>(keys), static_cast<const Element*>(values), count, size};
-  page.attend(queries, partials, next);
-}
-
 }  // namespace
 
+// All the keys, one softmax, then all the values: nothing has to be rescaled.
 void attend_span(const CacheHead& cache, const Queries& queries, int64_t first, int64_t end, float* partials,
                  float* scratch) {
-  const int64_t size = padded_head(cache.head_size);
-  std::fill_n(partials, queries.heads * Partial::floats(size), 0.0F);
-  for (int64_t head = 0; head < queries.heads; ++head) {
-    Partial{partials + head * Partial::floats(size)}.highest() = kNoScore;
-  }
-  while (first < end) {
-    const PagePart page(cache, first, end);
-    first = page.end();
-    const PagePart next = first < end ? PagePart(cache, first, end) : page;
-    if (size != cache.head_size) {
-      float* values = scratch + size * kPageTokens;
-      widen(cache, page.keys, page.count, scratch);
-      widen(cache, page.values, page.count, values);
-      attend_page<float>(scratch, values, page.count, size, queries, partials, next);
-    } else if (cache.f16) {
-      attend_page<hwy::float16_t>(page.keys, page.values, page.count, size, queries, partials, next);
-    } else {
-      attend_page<float>(page.keys, page.values, page.count, size, queries, partials, next);
-    }
-  }
+  const int64_t heads = queries.heads;
+  const Span span{cache.pages, first, end, heads / kTileHeads + ceil_div<int64_t>(heads % kTileHeads, 2), scratch};
+  const int64_t partial_floats = Partial::floats(cache.values.size);
+  HWY_ALIGN float scores[kSpanHeads * kHeadScores];
+  span.for_each_page(cache.keys, &cache.values, [&](auto page, int64_t before) HWY_ATTR {
+    for_each_tile(heads, [&](int64_t head, auto tile) HWY_ATTR {
+      page.template score<tile>(queries.values + head * page.size, scores + head * kHeadScores + before * tile);
+    });
+  });
+  for_each_tile(heads, [&](int64_t head, int tile) HWY_ATTR {
+    weigh(scores + head * kHeadScores, end - first, tile, queries.soft_cap, partials + head * partial_floats,
+          partial_floats);
+  });
+  span.for_each_page(cache.values, nullptr, [&](auto page, int64_t before) HWY_ATTR {
+    for_each_tile(heads, [&](int64_t head, auto tile) HWY_ATTR {
+      page.template mix<tile>(scores + head * kHeadScores + before * tile, partials + head * partial_floats);
+    });
+  });
 }
 
 }  // namespace wayra::cpu::HWY_NAMESPACE

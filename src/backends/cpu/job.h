@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/memory.h"
 #include "base/portable.h"
 #include "base/thread_pool.h"
+#include "graph/layout.h"
 
 namespace wayra::cpu {
 
@@ -27,8 +30,9 @@ class Workers {
     });
   }
 
-  // Neither keeps its contents from one job to the next.
+  // None keeps its contents from one job to the next. A job of several parts hands results on in `staged`.
   Scratch& shared() { return shared_; }
+  Scratch& staged() { return staged_; }
   float* own(int thread) const { return own_[thread].data<float>(); }
 
   void reserve_own(size_t floats) {
@@ -37,9 +41,14 @@ class Workers {
 
  private:
   ThreadPool pool_;
-  Scratch shared_;
+  Scratch shared_, staged_;
   std::vector<Scratch> own_;
 };
+
+inline bool has_dense_rows(const Layout& x) { return x.strides[0] == 1 || x.shape[0] == 1; }
+
+// Enough rows of this length, at a few operations for each element, to be worth a task.
+constexpr int64_t rows_in_task(int64_t length) { return (16 << 10) / (length + 16) + 1; }
 
 // A step, ready to run.
 class Job {
@@ -47,5 +56,15 @@ class Job {
   virtual ~Job() = default;
   virtual void run() = 0;
 };
+
+template <class Body>
+std::unique_ptr<Job> make_job(Body body) {
+  struct Call final : Job {
+    explicit Call(Body&& moved) : call(std::move(moved)) {}
+    void run() override { call(); }
+    Body call;
+  };
+  return std::make_unique<Call>(std::move(body));
+}
 
 }  // namespace wayra::cpu

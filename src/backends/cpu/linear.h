@@ -7,7 +7,9 @@
 
 namespace wayra::cpu {
 
-// Beyond what step::Linear promises, the input and outputs may have any strides.
 std::unique_ptr<Job> make_linear(const step::Linear& step, Workers& workers);
+
+// MatMul, ExpertMatMul or GetRows, with any strides. Returns null unless the step is one of these on a weight.
+std::unique_ptr<Job> make_weight_op(const step::Plain& step, Workers& workers);
 
 }  // namespace wayra::cpu

@@ -4,9 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/cpu/linear.h"
+#include "backends/cpu/normalize.h"
 #include "backends/cpu/rows.h"
-#include "backends/cpu/weight.h"
 #include "backends/reference/plain_ops.h"
 
 namespace wayra::cpu {
@@ -29,7 +28,7 @@ class PlainJob final : public Job {
   Routine routine_;
 };
 
-// From a weight, or from an F32 table whose rows are dense.
+// From an F32 table whose rows are dense.
 void get_rows(const step::Plain& step, Workers& workers) {
   const Operand& table = step.inputs[0];
   const Operand& ids = step.inputs[1];
@@ -39,30 +38,11 @@ void get_rows(const step::Plain& step, Workers& workers) {
     float* y = out.data<float>() + row * out.strides[1];
     if (id < 0 || id >= table.shape[1]) {
       std::fill_n(y, out.shape[0], 0.0F);
-    } else if (table.buffer->is_weight()) {
-      static_cast<const Weight*>(table.buffer)->read_row(id, y);
     } else {
       std::copy_n(table.data<float>() + id * table.strides[1], out.shape[0], y);
     }
   });
 }
-
-class NormalizeJob final : public Job {
- public:
-  NormalizeJob(const step::Normalize& step, Workers& workers) : step_(step), workers_(workers) {}
-
-  void run() override {
-    const int64_t length = step_.output.shape[0];
-    workers_.for_each(step_.output.shape.rows(), kRowsInTask, [&](int64_t row, int /*thread*/) {
-      normalize(step_.norm, step_.input.data<float>() + row * length, length,
-                step_.output.data<float>() + row * length);
-    });
-  }
-
- private:
-  step::Normalize step_;
-  Workers& workers_;
-};
 
 void sample(const step::Plain& step, Workers& workers) {
   const Operand& logits = step.inputs[0];
@@ -74,13 +54,10 @@ void sample(const step::Plain& step, Workers& workers) {
   });
 }
 
-bool has_dense_rows(const Operand& x) { return x.strides[0] == 1 || x.shape[0] == 1; }
-
 PlainJob::Routine choose_routine(const step::Plain& step) {
   const Operand& first = step.inputs.empty() ? step.output : step.inputs[0];
-  if (std::holds_alternative<op::GetRows>(step.op) && step.output.shape.rank() <= 2 &&
-      (first.buffer->is_weight() ||
-       (first.type == Type::F32 && has_dense_rows(first) && has_dense_rows(step.output)))) {
+  if (std::holds_alternative<op::GetRows>(step.op) && step.output.shape.rank() <= 2 && first.type == Type::F32 &&
+      has_dense_rows(first) && has_dense_rows(step.output)) {
     return get_rows;
   }
   if (std::holds_alternative<op::Sample>(step.op) && has_dense_rows(first) && has_dense_rows(step.inputs[1])) {
@@ -91,27 +68,13 @@ PlainJob::Routine choose_routine(const step::Plain& step) {
 
 }  // namespace
 
-bool supports_plain(const step::Plain& step) {
-  const Buffer* first = step.inputs.empty() ? nullptr : step.inputs[0].buffer;
-  if (first == nullptr || !first->is_weight()) return true;
-  if (std::holds_alternative<op::ExpertMatMul>(step.op) || step.output.shape.rank() > 2) return false;
-  return std::holds_alternative<op::MatMul>(step.op) || has_dense_rows(step.output);
-}
-
 std::unique_ptr<Job> make_plain(const step::Plain& step, Workers& workers) {
-  if (std::holds_alternative<op::MatMul>(step.op) && step.inputs[0].buffer->is_weight()) {
-    return make_linear({.input = step.inputs[1], .projections = {{step.inputs[0]}}, .outputs = {step.output}}, workers);
-  }
   // Rounds as the fused steps do, so that a cache holds the same bits however its step was planned.
   if (const auto* norm = std::get_if<op::Norm>(&step.op);
       norm && step.output.type == Type::F32 && step.inputs[0].is_dense() && step.output.is_dense()) {
     return make_normalize({{*norm}, step.inputs[0], step.output}, workers);
   }
   return std::make_unique<PlainJob>(step, workers, choose_routine(step));
-}
-
-std::unique_ptr<Job> make_normalize(const step::Normalize& step, Workers& workers) {
-  return std::make_unique<NormalizeJob>(step, workers);
 }
 
 }  // namespace wayra::cpu

@@ -7,11 +7,7 @@
 
 namespace wayra::cpu {
 
-bool supports_plain(const step::Plain& step);
-
 // Ops on weights and sampling have kernels of their own. The rest are cold, and run as the reference back end's.
 std::unique_ptr<Job> make_plain(const step::Plain& step, Workers& workers);
-
-std::unique_ptr<Job> make_normalize(const step::Normalize& step, Workers& workers);
 
 }  // namespace wayra::cpu

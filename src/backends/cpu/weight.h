@@ -11,32 +11,40 @@
 
 namespace wayra::cpu {
 
-// A matrix repacked as panels.h describes.
+// A stack of matrices, each repacked into panels of its own. One that stays in its mapped file is repacked a strip at
+// a time as it is used, which gives the same bits.
 class Weight final : public Buffer {
  public:
-  static std::unique_ptr<Weight> load(const HostTensor& matrix, WeightArena& arena, ThreadPool& pool);
+  static std::unique_ptr<Weight> load(const HostTensor& stack, WeightArena& arena, ThreadPool& pool);
 
-  Weight(const HostTensor& matrix, const Product& product, size_t panel_bytes, std::shared_ptr<std::byte> memory);
+  // With no `panels`, it stays in place.
+  Weight(const HostTensor& stack, const Product& product, std::shared_ptr<std::byte> panels);
 
   Type type() const { return type_; }
   int64_t length() const { return length_; }
-  int64_t rows() const { return rows_; }
+  int64_t rows() const { return rows_; }  // of each matrix
+  int64_t matrices() const { return matrices_; }
   const Product& product() const { return product_; }
 
-  // The panel that holds `row`.
-  std::byte* panel(int64_t row) const { return address() + row / product_.panel_rows * panel_bytes_; }
+  // Multiplies up to kStripRows rows, from the start of a panel, into sums[token][kStripRows].
+  void multiply(int64_t matrix, int64_t row, int count, const std::byte* inputs, int tokens, float* sums) const;
 
-  // Gives exactly what dequantizing the file's row would.
+  // Gives exactly what dequantizing the file's row would. Rows are counted through the whole stack.
   void read_row(int64_t row, float* values) const;
 
  private:
-  void write_row(int64_t row, const std::byte* source);
+  int64_t panel_of(int64_t matrix, int64_t row) const { return matrix * matrix_panels_ + row / product_.panel_rows; }
+  const std::byte* file_row(int64_t panel) const;  // its first
+  void write_panel(int64_t panel, std::byte* target) const;
+  void repack(bool mapped, ThreadPool& pool);
 
   Type type_;
-  int64_t length_, rows_;
+  int64_t length_, rows_, matrices_;
   Product product_;
-  size_t panel_bytes_;
-  std::shared_ptr<std::byte> memory_;
+  int64_t row_bytes_, panel_bytes_, matrix_panels_;
+  std::shared_ptr<std::byte> panels_;
+  const std::byte* file_;
+  std::shared_ptr<const void> file_owner_;  // only in place
 };
 
 }  // namespace wayra::cpu

@@ -1,0 +1,150 @@
+#include "backends/cpu/grouped.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/prefetch.h"
+#include "backends/cpu/rows.h"
+
+namespace wayra::cpu {
+namespace {
+
+// Tokens that share one pass over the weights. A piece of their inputs fits a 512 KiB second-level cache.
+constexpr int64_t kGroupTokens = 256;
+constexpr int64_t kSumsFloats = kGroupTokens * kStripRows;
+
+// Weights times tokens. The upper limit bounds how long one slow thread can keep the rest waiting; below the lower one,
+// handing out a task costs a noticeable share of it.
+constexpr int64_t kMostTaskWork = 4 << 20;
+constexpr int64_t kLeastTaskWork = 32 << 10;
+
+// The tokens' parts of a strip lie pages apart, where the processor's own prefetching does not follow.
+constexpr int64_t kTokensAhead = 4;
+
+void prefetch_strip(const float* values) { Prefetcher(values, kStripRows * sizeof(float), 1).step(); }
+
+}  // namespace
+
+GroupedProducts::GroupedProducts(const Form& form, Workers& workers)
+    : form_(form), workers_(workers), length_(form.projections[0].weight.shape[0]) {
+  for (const auto& projection : form_.projections) {
+    const auto& weight = static_cast<const Weight&>(*projection.weight.buffer);
+    const auto alike = std::ranges::find(sources_, weight.type(), [](const Source& s) { return s.weight->type(); });
+    sources_.push_back({&weight, projection.bias ? projection.bias->data<float>() : nullptr,
+                        ceil_div<int64_t>(length_, weight.product().block) * weight.product().input_bytes,
+                        static_cast<size_t>(alike - sources_.begin())});
+  }
+  workers_.reserve_own(std::max(length_, 2 * kSumsFloats));
+}
+
+void GroupedProducts::assign(const std::vector<Token>& tokens) {
+  sort_by_matrix(tokens);
+  size_t bytes = 0;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    Source& source = sources_[i];
+    source.inputs_offset = source.converter == i ? bytes : sources_[source.converter].inputs_offset;
+    if (source.converter == i) bytes += round_up(source.token_bytes * tokens_.size(), kCacheLine);
+  }
+  workers_.shared().reserve(bytes);
+  plan_tasks();
+}
+
+void GroupedProducts::sort_by_matrix(const std::vector<Token>& tokens) {
+  starts_.assign(sources_[0].weight->matrices() + 1, 0);
+  for (const Token& token : tokens) ++starts_[token.matrix + 1];
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  groups_.clear();
+  for (size_t matrix = 0; matrix + 1 < starts_.size(); ++matrix) {
+    for (int64_t first = starts_[matrix]; first < starts_[matrix + 1]; first += kGroupTokens) {
+      const auto count = static_cast<int>(std::min(kGroupTokens, starts_[matrix + 1] - first));
+      groups_.insert(groups_.end(), count, {first, count});
+    }
+  }
+  tokens_.resize(tokens.size());
+  for (const Token& token : tokens) tokens_[starts_[token.matrix]++] = token;
+}
+
+// Tasks shrink towards the end, so that threads stream long stretches of memory and still finish together.
+void GroupedProducts::plan_tasks() {
+  const int64_t length = std::max<int64_t>(length_, 1);
+  int64_t work_left = 0;
+  for (const Source& source : sources_) work_left += source.weight->rows() * length * std::ssize(tokens_);
+  tasks_.clear();
+  for (size_t first = 0; first < tokens_.size(); first += groups_[first].count) {
+    const int64_t row_work = length * groups_[first].count * (form_.gated ? 2 : 1);
+    for (size_t output = 0; output < (form_.gated ? 1 : sources_.size()); ++output) {
+      const Weight& weight = *sources_[output].weight;
+      for (int64_t row = 0; row < weight.rows(); row = tasks_.back().end_row) {
+        const int64_t share = work_left / workers_.count() / 2;
+        const int64_t work = std::clamp(share, kLeastTaskWork, std::max(kMostTaskWork, kStripRows * row_work));
+        const int64_t rows = round_up<int64_t>(ceil_div(work, row_work), weight.product().panel_rows);
+        tasks_.push_back({groups_[first], output, row, std::min(row + rows, weight.rows())});
+        work_left -= (tasks_.back().end_row - row) * row_work;
+      }
+    }
+  }
+}
+
+void GroupedProducts::run() {
+  const int64_t grain = std::clamp<int64_t>(std::ssize(tokens_) / workers_.count(), 1, kTileTokens);
+  workers_.for_each(std::ssize(tokens_), grain,
+                    [this](int64_t index, int thread) { prepare(index, workers_.own(thread)); });
+  workers_.pool().for_each(std::ssize(tasks_), [this](int64_t index, int thread) {
+    const Task& task = tasks_[index];
+    for (int64_t row = task.first_row; row < task.end_row; row += kStripRows) {
+      compute_strip(task, row, static_cast<int>(std::min<int64_t>(kStripRows, task.end_row - row)),
+                    workers_.own(thread));
+    }
+  });
+}
+
+std::byte* GroupedProducts::inputs(const Source& source, const Group& group) const {
+  return workers_.shared().data<std::byte>() + source.inputs_offset + group.first * source.token_bytes;
+}
+
+void GroupedProducts::prepare(int64_t index, float* spare) const {
+  const float* x = tokens_[index].input;
+  if (form_.input_stride != 1) {
+    for (int64_t i = 0; i < length_; ++i) spare[i] = x[i * form_.input_stride];
+    x = spare;
+  }
+  if (form_.norm) {
+    normalize(*form_.norm, x, length_, spare);
+    x = spare;
+  }
+  const Group& group = groups_[index];
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    if (sources_[i].converter != i) continue;
+    sources_[i].weight->product().prepare(x, static_cast<int>(index - group.first), {length_, group.count},
+                                          inputs(sources_[i], group));
+  }
+}
+
+void GroupedProducts::compute_strip(const Task& task, int64_t row, int rows, float* sums) const {
+  const Token* tokens = &tokens_[task.group.first];
+  // Returns the bias.
+  const auto multiply = [&](const Source& source, float* into) {
+    source.weight->multiply(tokens->matrix, row, rows, inputs(source, task.group), task.group.count, into);
+    return source.bias ? source.bias + tokens->matrix * source.weight->rows() + row : nullptr;
+  };
+  Epilogue epilogue{.bias = multiply(sources_[task.output], sums), .activation = form_.activation};
+  if (form_.gated) epilogue.gated_bias = multiply(sources_[1], sums + kSumsFloats);
+
+  const int64_t stride = form_.output_stride;
+  for (int index = 0; index < task.group.count; ++index, sums += kStripRows) {
+    if (index + kTokensAhead < task.group.count) {
+      const Token& later = tokens[index + kTokensAhead];
+      prefetch_strip(later.outputs[task.output] + row * stride);
+      if (later.residual) prefetch_strip(later.residual + row);
+    }
+    epilogue.values = sums;
+    if (form_.gated) epilogue.gated = sums + kSumsFloats;
+    if (tokens[index].residual) epilogue.residual = tokens[index].residual + row;
+    float* y = tokens[index].outputs[task.output] + row * stride;
+    apply_epilogue(epilogue, rows, stride == 1 ? y : sums);
+    if (stride == 1) continue;
+    for (int64_t i = 0; i < rows; ++i) y[i * stride] = sums[i];
+  }
+}
+
+}  // namespace wayra::cpu
