@@ -13,10 +13,13 @@
 
 namespace wayra::portable {
 
+inline constexpr int kLeastThreads = 128;
+inline constexpr int kLeastSharedWords = 8192;
+
 // What a device allows, and what makes it fast.
 struct Limits {
-  int max_threads = 256;      // in a group; a power of two, and at least 64
-  int shared_words = 4096;    // of 32 bits, for a group; at least 4096
+  int max_threads = 256;      // in a group; a power of two, and at least kLeastThreads
+  int shared_words = 8192;    // of 32 bits, for a group; at least kLeastSharedWords
   int subgroup_width = 1;     // that kernels run at: a power of two up to 64, and 1 without sub-groups
   int compute_units = 1;      // multiprocessors, or cores
   size_t max_allocation = 0;  // in bytes

@@ -11,6 +11,7 @@
 
 #define SPECIALIZED(index, name) const int name = constants[index]
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #define KERNEL(type)       \
   using Parameters = type; \
   FUNCTION void run(const type& p, [[maybe_unused]] Shared scratch)
@@ -81,6 +82,8 @@ WAYRA_ACCESSORS(uvec4, uvec4)
 WAYRA_ACCESSORS(vec4, vec4)
 #undef WAYRA_ACCESSORS
 
+FUNCTION uint stream_u32(Address a, i64 i) { return load_u32(a, i); }
+FUNCTION uvec2 stream_uvec2(Address a, i64 i) { return load_uvec2(a, i); }
 FUNCTION uvec4 stream_uvec4(Address a, i64 i) { return load_uvec4(a, i); }
 
 }  // namespace wayra::portable

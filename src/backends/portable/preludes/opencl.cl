@@ -1,5 +1,5 @@
-// The dialect in OpenCL C 1.2. The driver defines THREADS, SUBGROUP_WIDTH, CONSTANT_0 and so on, and at most one of
-// NVIDIA_PTX, INTEL_SUBGROUPS and KHR_SUBGROUPS; and appends the entry point, which calls `run`.
+// The dialect in OpenCL C 1.2. The driver defines THREADS, SUBGROUP_WIDTH, CONSTANT_0 and so on, and those of
+// NVIDIA_PTX (sm_70 and later), INTEL_SUBGROUPS and F16_ARITHMETIC that apply; and appends the entry point, which calls `run`.
 
 typedef long i64;
 typedef ulong u64;
@@ -19,6 +19,7 @@ typedef local uint* Shared;
 #define SPECIALIZED(index, name) enum { name = CONSTANT_##index }
 #define FUNCTION static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #define KERNEL(type)       \
   typedef type Parameters; \
   FUNCTION void run(const type p, Shared scratch)
@@ -71,6 +72,18 @@ FUNCTION uint shared_atomic_add(Shared s, int i, uint value) { return atomic_add
 
 #ifdef NVIDIA_PTX
 
+FUNCTION uint stream_u32(Address a, i64 i) {
+  uint x;
+  asm("ld.global.nc.u32 %0, [%1];" : "=r"(x) : "l"(a + 4 * i));
+  return x;
+}
+
+FUNCTION uvec2 stream_uvec2(Address a, i64 i) {
+  uint x, y;
+  asm("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(x), "=r"(y) : "l"(a + 8 * i));
+  return uvec2(x, y);
+}
+
 FUNCTION uvec4 stream_uvec4(Address a, i64 i) {
   uint x, y, z, w;
   asm("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -107,15 +120,14 @@ FUNCTION vec2 unpack_halves(uint bits) {
 
 #else
 
+#define stream_u32 load_u32
+#define stream_uvec2 load_uvec2
 #define stream_uvec4 load_uvec4
 
-#if defined(INTEL_SUBGROUPS)
+#ifdef INTEL_SUBGROUPS
 #pragma OPENCL EXTENSION cl_intel_subgroups : enable
 #define shuffle(value, lane) intel_sub_group_shuffle(value, uint(lane))
 #define shuffle_xor(value, mask) intel_sub_group_shuffle_xor(value, uint(mask))
-#elif defined(KHR_SUBGROUPS)
-#define shuffle(value, lane) sub_group_shuffle(value, uint(lane))
-#define shuffle_xor(value, mask) sub_group_shuffle_xor(value, uint(mask))
 #else
 #define shuffle(value, lane) (value)
 #define shuffle_xor(value, mask) (value)

@@ -27,6 +27,7 @@ shared uint shared_words[kSharedWords];
 #define SPECIALIZED(index, name) layout(constant_id = index) const int name = 1
 #define FUNCTION
 #define UNROLL [[unroll]]
+#define ROLLED [[dont_unroll]]
 #define KERNEL(type)                                              \
   layout(std430, binding = 0) uniform Given { type parameters; }; \
   void run(const type p, Shared scratch);                         \
@@ -71,8 +72,12 @@ ACCESSORS(uvec2, uvec2, 8)
 ACCESSORS(uvec4, uvec4, 16)
 ACCESSORS(vec4, vec4, 16)
 
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly restrict buffer Streamed { uvec4 value; };
-uvec4 stream_uvec4(Address a, i64 i) { return Streamed(a + 16 * i).value; }
+#define STREAMER(name, type, bytes)                                                                                    \
+  layout(buffer_reference, std430, buffer_reference_align = bytes) readonly restrict buffer In_##name { type value; }; \
+  type stream_##name(Address a, i64 i) { return In_##name(a + bytes * i).value; }
+STREAMER(u32, uint, 4)
+STREAMER(uvec2, uvec2, 8)
+STREAMER(uvec4, uvec4, 16)
 
 uint shared_u32(Shared s, int i) { return shared_words[s + i]; }
 int shared_i32(Shared s, int i) { return int(shared_words[s + i]); }

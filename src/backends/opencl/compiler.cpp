@@ -1,0 +1,104 @@
+#include "backends/opencl/compiler.h"
+
+#include <algorithm>
+
+#include "backends/portable/driver.h"
+#include "backends/portable/sources.h"
+#include "base/error.h"
+#include "base/portable.h"
+
+namespace wayra::opencl {
+namespace {
+
+constexpr const char* kOptions = "-cl-std=CL1.2 -w";
+constexpr const char* kEntry = "entry";
+
+std::string variant_defines(const portable::Variant& variant) {
+  std::string text = fmt::format("// {}\n#define THREADS {}\n#define SHARED_VECTORS {}\n", variant.kernel,
+                                 variant.threads, std::max(ceil_div(variant.shared_words, 4), 1));
+  for (size_t i = 0; i < variant.constants.size(); ++i)
+    text += fmt::format("#define CONSTANT_{} {}\n", i, variant.constants[i]);
+  return text;
+}
+
+// OpenCL 1.2 has no device addresses, so the entry point puts the parameters together from buffers and offsets.
+std::string entry_point(const portable::Launch& launch, std::string_view attributes) {
+  std::string buffers;
+  std::string assignments;
+  for (size_t i = 0; i < launch.parameters.size(); ++i) {
+    if (launch.addresses[i]) buffers += fmt::format(", Address buffer{}", i);
+    assignments += launch.addresses[i] ? fmt::format("  u.addresses[{0}] = buffer{0} + given.words[{0}];\n", i)
+                                       : fmt::format("  u.words[{0}] = given.words[{0}];\n", i);
+  }
+  return fmt::format(R"(
+typedef struct {{ u64 words[{0}]; }} Given;
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) {1} void {2}(Given given{3}) {{
+  local uvec4 scratch[SHARED_VECTORS];
+  union {{ Parameters p; u64 words[{0}]; Address addresses[{0}]; }} u;
+{4}  run(u.p, (Shared)scratch);
+}}
+)",
+                     launch.parameters.size(), attributes, kEntry, buffers, assignments);
+}
+
+// Empty if the driver gives none.
+std::vector<std::byte> binary_of(cl_program program) {
+  size_t bytes = 0;
+  clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, nullptr);
+  std::vector<std::byte> binary(bytes);
+  std::byte* data = binary.data();
+  if (clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof data, static_cast<void*>(&data), nullptr) != CL_SUCCESS)
+    return {};
+  return binary;
+}
+
+}  // namespace
+
+cl_kernel Compiler::kernel_for(const portable::Launch& launch) {
+  Kernel& kernel = kernels_[launch.variant];
+  if (!kernel) kernel = build(launch);
+  return kernel.get();
+}
+
+Kernel Compiler::build(const portable::Launch& launch) const {
+  const std::string defines = hardware_.defines + variant_defines(launch.variant);
+  const std::string source = defines + portable::expand_source("preludes/opencl.cl") +
+                             portable::expand_source(fmt::format("kernels/{}.kernel", launch.variant.kernel)) +
+                             entry_point(launch, hardware_.attributes);
+  const std::string name = hardware_.info.description + defines;
+  const std::string recipe = hardware_.compiler + kOptions + source;
+  if (const auto binary = cache_.find(name, recipe)) {
+    if (Kernel kernel = from_binary(*binary)) return kernel;
+  }
+  const CompiledProgram program = from_source(launch.variant.kernel, source);
+  cl_int status = CL_SUCCESS;
+  Kernel kernel(clCreateKernel(program.get(), kEntry, &status));
+  if (status != CL_SUCCESS) portable::fail_to_build(hardware_.info.name, launch.variant.kernel, status_name(status));
+  cache_.store(name, recipe, binary_of(program.get()));
+  return kernel;
+}
+
+Kernel Compiler::from_binary(const std::vector<std::byte>& binary) const {
+  const size_t bytes = binary.size();
+  const auto* data = reinterpret_cast<const unsigned char*>(binary.data());
+  const CompiledProgram program(
+      clCreateProgramWithBinary(context_, 1, &hardware_.device, &bytes, &data, nullptr, nullptr));
+  if (!program || clBuildProgram(program.get(), 1, &hardware_.device, kOptions, nullptr, nullptr) != CL_SUCCESS)
+    return nullptr;
+  return Kernel(clCreateKernel(program.get(), kEntry, nullptr));
+}
+
+CompiledProgram Compiler::from_source(std::string_view name, const std::string& source) const {
+  const char* text = source.c_str();
+  cl_int status = CL_SUCCESS;
+  CompiledProgram program(clCreateProgramWithSource(context_, 1, &text, nullptr, &status));
+  check(status, hardware_.info.name, "reading a kernel");
+  status = clBuildProgram(program.get(), 1, &hardware_.device, kOptions, nullptr, nullptr);
+  if (status != CL_SUCCESS) {
+    const std::string log = query_text(clGetProgramBuildInfo, program.get(), hardware_.device, CL_PROGRAM_BUILD_LOG);
+    portable::fail_to_build(hardware_.info.name, name, fmt::format("{}\n{}", status_name(status), log));
+  }
+  return program;
+}
+
+}  // namespace wayra::opencl

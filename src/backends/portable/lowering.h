@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backends/portable/launch.h"
+#include "device/program.h"
+
+namespace wayra::portable {
+
+struct LoweredProgram {
+  std::vector<Launch> launches;
+  std::vector<size_t> steps;  // of each launch
+  size_t workspace_bytes = 0;
+};
+
+bool is_supported(const Step& step, const Limits& limits, bool deterministic);
+
+// The launches are of use only if `workspace` has the bytes that the result asks for.
+LoweredProgram lower(const Program& program, const Limits& limits, bool deterministic, Address workspace);
+
+}  // namespace wayra::portable
