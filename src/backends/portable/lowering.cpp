@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/portable/general/general.h"
 #include "backends/portable/planner.h"
+#include "backends/portable/weights.h"
 #include "base/portable.h"
 
 namespace wayra::portable {
@@ -29,7 +31,12 @@ class Lowering final : public Planner {
   LoweredProgram run(const Program& program, bool deterministic) && {
     for (; step_ < program.steps.size(); ++step_) {
       used_ = 0;
-      (void)deterministic;  // general: plan here
+      const Step& step = program.steps[step_];
+      if (const auto* normalize = std::get_if<step::Normalize>(&step)) {
+        plan_normalize(*this, *normalize);
+      } else {
+        plan_general(*this, std::get<step::Plain>(step), deterministic);
+      }
     }
     return std::move(result_);
   }
@@ -44,8 +51,10 @@ class Lowering final : public Planner {
 
 }  // namespace
 
-bool is_supported(const Step& /*step*/, const Limits& /*limits*/, bool /*deterministic*/) {
-  return false;  // general: accept here
+bool is_supported(const Step& step, const Limits& limits, bool /*deterministic*/) {
+  const auto* plain = std::get_if<step::Plain>(&step);
+  if (plain == nullptr) return std::holds_alternative<step::Normalize>(step);
+  return std::ranges::none_of(plain->inputs, is_loaded) && supports_general(*plain, limits);
 }
 
 LoweredProgram lower(const Program& program, const Limits& limits, bool deterministic, Address workspace) {

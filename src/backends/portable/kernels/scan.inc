@@ -1,0 +1,40 @@
+// Running sums over a team's stretch of a row. Needs pieces.inc and teams.inc.
+
+STRUCT(Scan) {
+  Piece sums;
+  float total;
+};
+
+// At each step a thread learns the total of the block of threads beside its own, and counts it if that comes first.
+FUNCTION Scan scan_stretch(Piece piece, Seat seat, Shared scratch) {
+  UNROLL for (int j = 0; j < kPieceFours; ++j) {
+    vec4 v = run_of(piece, j);
+    v.y += v.x;
+    v.z += v.y;
+    v.w += v.z;
+    piece.words[j] = words_of(v);
+  }
+  vec4 totals = vec4(run_of(piece, 0).w, run_of(piece, 1).w, run_of(piece, 2).w, run_of(piece, 3).w);
+  vec4 before = all_four(0.0f);
+  ROLLED for (int mask = 1; mask < line_lanes(seat); mask *= 2) {
+    const vec4 other = exchange_four(totals, mask, scratch);
+    if ((seat.lane & mask) != 0) before += other;
+    totals += other;
+  }
+  before += vec4(0.0f, totals.x, totals.x + totals.y, totals.x + totals.y + totals.z);
+
+  Scan scan;
+  scan.total = sum_of_four(totals);
+  float earlier = 0.0f;
+  ROLLED for (int mask = 8; mask < seat.width; mask *= 2) {
+    const float other = exchange_float(scan.total, mask, scratch);
+    if ((seat.lane & mask) != 0) earlier += other;
+    scan.total += other;
+  }
+  before += all_four(earlier);
+  scan.sums.words[0] = words_of(run_of(piece, 0) + all_four(before.x));
+  scan.sums.words[1] = words_of(run_of(piece, 1) + all_four(before.y));
+  scan.sums.words[2] = words_of(run_of(piece, 2) + all_four(before.z));
+  scan.sums.words[3] = words_of(run_of(piece, 3) + all_four(before.w));
+  return scan;
+}

@@ -1,0 +1,31 @@
+// Reductions as in reduce.inc, which this needs, over teams whose width is known only at run time.
+// Those of four values use 4 * group_size() words at `scratch`.
+
+FUNCTION vec4 exchange_four(vec4 v, int mask, Shared scratch) {
+  if (mask < subgroup_width()) {
+    return vec4(
+        bits_to_float(shuffle_xor(float_to_bits(v.x), mask)), bits_to_float(shuffle_xor(float_to_bits(v.y), mask)),
+        bits_to_float(shuffle_xor(float_to_bits(v.z), mask)), bits_to_float(shuffle_xor(float_to_bits(v.w), mask)));
+  }
+  set_shared_vec4(scratch, thread_index(), v);
+  group_barrier();
+  const vec4 other = shared_vec4(scratch, thread_index() ^ mask);
+  group_barrier();
+  return other;
+}
+
+FUNCTION float team_sum(float value, int width, Shared scratch) {
+  ROLLED for (int mask = 1; mask < width; mask *= 2) value += exchange_float(value, mask, scratch);
+  return value;
+}
+
+// The next two are over the threads whose indices differ only in the bits from `lowest` up to below `width`.
+FUNCTION vec4 team_sums(vec4 values, int lowest, int width, Shared scratch) {
+  ROLLED for (int mask = lowest; mask < width; mask *= 2) values += exchange_four(values, mask, scratch);
+  return values;
+}
+
+FUNCTION float team_max(float value, int lowest, int width, Shared scratch) {
+  ROLLED for (int mask = lowest; mask < width; mask *= 2) value = fmax(value, exchange_float(value, mask, scratch));
+  return value;
+}
