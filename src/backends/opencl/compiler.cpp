@@ -5,21 +5,12 @@
 #include "backends/portable/driver.h"
 #include "backends/portable/sources.h"
 #include "base/error.h"
-#include "base/portable.h"
 
 namespace wayra::opencl {
 namespace {
 
 constexpr const char* kOptions = "-cl-std=CL1.2 -w";
 constexpr const char* kEntry = "entry";
-
-std::string variant_defines(const portable::Variant& variant) {
-  std::string text = fmt::format("// {}\n#define THREADS {}\n#define SHARED_VECTORS {}\n", variant.kernel,
-                                 variant.threads, std::max(ceil_div(variant.shared_words, 4), 1));
-  for (size_t i = 0; i < variant.constants.size(); ++i)
-    text += fmt::format("#define CONSTANT_{} {}\n", i, variant.constants[i]);
-  return text;
-}
 
 // OpenCL 1.2 has no device addresses, so the entry point puts the parameters together from buffers and offsets.
 std::string entry_point(const portable::Launch& launch, std::string_view attributes) {
@@ -61,7 +52,7 @@ cl_kernel Compiler::kernel_for(const portable::Launch& launch) {
 }
 
 Kernel Compiler::build(const portable::Launch& launch) const {
-  const std::string defines = hardware_.defines + variant_defines(launch.variant);
+  const std::string defines = hardware_.defines + portable::variant_defines(launch.variant);
   const std::string source = defines + portable::expand_source("preludes/opencl.cl") +
                              portable::expand_source(fmt::format("kernels/{}.kernel", launch.variant.kernel)) +
                              entry_point(launch, hardware_.attributes);

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 
+#include "backends/portable/driver.h"
 #include "base/error.h"
 
 namespace wayra::opencl {
@@ -49,15 +50,6 @@ std::vector<int> subgroup_widths(cl_device_id device) {
     if (std::has_single_bit(width) && width <= 64) widths.push_back(static_cast<int>(width));
   }
   return widths;
-}
-
-int choose_width(const DeviceInfo& info, int wanted) {
-  const std::vector<int>& widths = info.subgroup_widths;
-  const auto has = [&](int width) { return std::ranges::count(widths, width) > 0; };
-  if (wanted == 0) return widths.empty() ? 1 : has(16) ? 16 : widths.back();
-  require(wanted == 1 || has(wanted), "{} has no sub-groups of {}; its widths are {}, and 1 does without", info.name,
-          wanted, widths);
-  return wanted;
 }
 
 DeviceInfo describe_device(cl_device_id device, int index) {
@@ -106,7 +98,7 @@ Hardware describe_hardware(int index, const DeviceOptions& options) {
   require(property<cl_uint>(device, CL_DEVICE_ADDRESS_BITS) == 64, "{} ({}) needs 64-bit addresses", info.name,
           info.description);
 
-  const int width = choose_width(info, options.subgroup_width);
+  const int width = portable::choose_subgroup_width(info, options.subgroup_width);
   const bool intel_subgroups = width > 1 && !takes_ptx(device);
   constexpr size_t kMostThreads = 1024;
   constexpr cl_ulong kMostSharedBytes = 64 << 10;

@@ -51,6 +51,9 @@ class Driver {
 // The device that runs programs as portable kernels on `driver`.
 std::unique_ptr<Device> make_device(std::unique_ptr<Driver> driver, const DeviceOptions& options);
 
+// `wanted` if the device has that width. For 0, the narrowest from 16 up, which leaves a thread the most registers.
+int choose_subgroup_width(const DeviceInfo& info, int wanted);
+
 // So that every driver words these alike. `answer` is what the API said: "CL_OUT_OF_RESOURCES".
 [[noreturn]] void fail_out_of_memory(std::string_view device, size_t bytes, std::string_view answer);
 [[noreturn]] void fail_device_lost(std::string_view device, std::string_view doing, std::string_view answer);

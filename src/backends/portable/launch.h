@@ -51,6 +51,8 @@ struct Launch {
   std::vector<uint64_t> parameters;  // the kernel's struct, padded
   std::bitset<kMaxParameterBytes / sizeof(uint64_t)>
       addresses;  // bit i is set if parameters[i] is an Address; 0 there is null
+  // It may run beside the launch before it, and all that may run beside that: none writes what another one touches.
+  bool independent = false;
 };
 
 // `unset` is a default value of the type of `parameters`.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/portable.h"
 
 namespace wayra::portable {
 namespace {
@@ -31,6 +32,14 @@ std::string expand_source(std::string_view path) {
   std::string result;
   append(fmt::format("backends/portable/{}", path), seen, result);
   return result;
+}
+
+std::string variant_defines(const Variant& variant) {
+  std::string text = fmt::format("// {}\n#define THREADS {}\n#define SHARED_VECTORS {}\n", variant.kernel,
+                                 variant.threads, std::max(ceil_div(variant.shared_words, 4), 1));
+  for (size_t i = 0; i < variant.constants.size(); ++i)
+    text += fmt::format("#define CONSTANT_{} {}\n", i, variant.constants[i]);
+  return text;
 }
 
 }  // namespace wayra::portable

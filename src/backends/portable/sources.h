@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "backends/portable/launch.h"
+
 namespace wayra::portable {
 
 struct SourceFile {
@@ -16,5 +18,8 @@ std::span<const SourceFile> source_files();
 
 // The text of backends/portable/`path`, with the text of each file that it includes in place.
 std::string expand_source(std::string_view path);
+
+// THREADS, SHARED_VECTORS, CONSTANT_0 and so on, for a prelude that is compiled at run time.
+std::string variant_defines(const Variant& variant);
 
 }  // namespace wayra::portable

@@ -8,7 +8,17 @@
 
 #include "backends/portable/preludes/cpp.h"
 
+// Only where the count is known: one that is SPECIALIZED is not.
+#undef UNROLL
+#define UNROLL _Pragma("clang loop unroll(full)")
+
 namespace wayra::portable {
+
+struct SyclKernel : KernelBase {
+  int width;
+
+  FUNCTION int subgroup_width() const { return width; }
+};
 
 using sycl::cos, sycl::exp, sycl::exp2, sycl::log, sycl::log2, sycl::rsqrt, sycl::sin, sycl::sqrt, sycl::tanh;
 using sycl::fabs, sycl::floor, sycl::fma, sycl::fmax, sycl::fmin, sycl::max, sycl::min, sycl::rint;
@@ -16,7 +26,6 @@ using sycl::fabs, sycl::floor, sycl::fma, sycl::fmax, sycl::fmin, sycl::max, syc
 FUNCTION sycl::nd_item<3> item() { return sycl::ext::oneapi::this_work_item::get_nd_item<3>(); }
 
 FUNCTION int group_size() { return static_cast<int>(item().get_local_range(2)); }
-FUNCTION int subgroup_width() { return static_cast<int>(item().get_sub_group().get_max_local_range()[0]); }
 FUNCTION int thread_index() { return static_cast<int>(item().get_local_id(2)); }
 FUNCTION int group_index(int axis) { return static_cast<int>(item().get_group(2 - axis)); }
 FUNCTION int group_count(int axis) { return static_cast<int>(item().get_group_range(2 - axis)); }

@@ -1,19 +1,21 @@
-// The dialect in GLSL. A shader is `#version 460`, this file, and a kernel.
+// The dialect in GLSL. The driver defines THREADS, SHARED_VECTORS, SUBGROUP_WIDTH, CONSTANT_0 and so on; and, where they
+// hold, PUSHED_PARAMETERS, INTEGER_DOT and ALIASED_SHARED.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_scalar_block_layout : require
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#if SUBGROUP_WIDTH > 1
 #extension GL_KHR_shader_subgroup_shuffle : require
+#endif
 #ifdef INTEGER_DOT
 #extension GL_EXT_integer_dot_product : require
 #endif
+#ifdef ALIASED_SHARED
+#extension GL_EXT_shared_memory_block : require
+#endif
 
-// The kernel's own constants have the ids below these.
-layout(local_size_x_id = 100) in;
-layout(constant_id = 101) const int kSubgroupWidth = 1;
-layout(constant_id = 102) const int kSharedWords = 1;
-shared uint shared_words[kSharedWords];
+layout(local_size_x = THREADS) in;
 
 #define i64 int64_t
 #define u64 uint64_t
@@ -24,18 +26,22 @@ shared uint shared_words[kSharedWords];
 #define END_DECLARATIONS
 #define STRUCT(name) struct name
 #define FIXED(name, value) const int name = (value)
-#define SPECIALIZED(index, name) layout(constant_id = index) const int name = 1
+#define SPECIALIZED(index, name) const int name = CONSTANT_##index
 #define FUNCTION
 #define UNROLL [[unroll]]
 #define ROLLED [[dont_unroll]]
-#define KERNEL(type)                                              \
-  layout(std430, binding = 0) uniform Given { type parameters; }; \
-  void run(const type p, Shared scratch);                         \
-  void main() { run(parameters, 0); }                             \
-  void run(const type p, Shared scratch)
+#ifdef PUSHED_PARAMETERS
+#define PARAMETER_PLACE push_constant
+#else
+#define PARAMETER_PLACE binding = 0
+#endif
+#define KERNEL(type)                                         \
+  layout(std430, PARAMETER_PLACE) uniform Given { type p; }; \
+  const Shared scratch = 0;                                  \
+  void main()
 
-#define group_size() int(gl_WorkGroupSize.x)
-#define subgroup_width() kSubgroupWidth
+#define group_size() THREADS
+#define subgroup_width() SUBGROUP_WIDTH
 #define thread_index() int(gl_LocalInvocationID.x)
 #define group_index(axis) int(gl_WorkGroupID[axis])
 #define group_count(axis) int(gl_NumWorkGroups[axis])
@@ -79,15 +85,19 @@ STREAMER(u32, uint, 4)
 STREAMER(uvec2, uvec2, 8)
 STREAMER(uvec4, uvec4, 16)
 
-uint shared_u32(Shared s, int i) { return shared_words[s + i]; }
-int shared_i32(Shared s, int i) { return int(shared_words[s + i]); }
-float shared_f32(Shared s, int i) { return uintBitsToFloat(shared_words[s + i]); }
+#ifdef ALIASED_SHARED
+// All three are the same memory, so that a vector is one access.
+shared Words { uint shared_words[SHARED_VECTORS * 4]; };
+shared Pairs { uvec2 shared_pairs[SHARED_VECTORS * 2]; };
+shared Quads { uvec4 shared_quads[SHARED_VECTORS]; };
+uvec2 shared_uvec2(Shared s, int i) { return shared_pairs[(s >> 1) + i]; }
+uvec4 shared_uvec4(Shared s, int i) { return shared_quads[(s >> 2) + i]; }
+void set_shared_uvec2(Shared s, int i, uvec2 value) { shared_pairs[(s >> 1) + i] = value; }
+void set_shared_uvec4(Shared s, int i, uvec4 value) { shared_quads[(s >> 2) + i] = value; }
+#else
+shared uint shared_words[SHARED_VECTORS * 4];
 uvec2 shared_uvec2(Shared s, int i) { return uvec2(shared_words[s + 2 * i], shared_words[s + 2 * i + 1]); }
 uvec4 shared_uvec4(Shared s, int i) { return uvec4(shared_uvec2(s, 2 * i), shared_uvec2(s, 2 * i + 1)); }
-vec4 shared_vec4(Shared s, int i) { return uintBitsToFloat(shared_uvec4(s, i)); }
-void set_shared_u32(Shared s, int i, uint value) { shared_words[s + i] = value; }
-void set_shared_i32(Shared s, int i, int value) { shared_words[s + i] = uint(value); }
-void set_shared_f32(Shared s, int i, float value) { shared_words[s + i] = floatBitsToUint(value); }
 void set_shared_uvec2(Shared s, int i, uvec2 value) {
   shared_words[s + 2 * i] = value.x;
   shared_words[s + 2 * i + 1] = value.y;
@@ -96,11 +106,25 @@ void set_shared_uvec4(Shared s, int i, uvec4 value) {
   set_shared_uvec2(s, 2 * i, value.xy);
   set_shared_uvec2(s, 2 * i + 1, value.zw);
 }
+#endif
+
+uint shared_u32(Shared s, int i) { return shared_words[s + i]; }
+int shared_i32(Shared s, int i) { return int(shared_words[s + i]); }
+float shared_f32(Shared s, int i) { return uintBitsToFloat(shared_words[s + i]); }
+vec4 shared_vec4(Shared s, int i) { return uintBitsToFloat(shared_uvec4(s, i)); }
+void set_shared_u32(Shared s, int i, uint value) { shared_words[s + i] = value; }
+void set_shared_i32(Shared s, int i, int value) { shared_words[s + i] = uint(value); }
+void set_shared_f32(Shared s, int i, float value) { shared_words[s + i] = floatBitsToUint(value); }
 void set_shared_vec4(Shared s, int i, vec4 value) { set_shared_uvec4(s, i, floatBitsToUint(value)); }
 uint shared_atomic_add(Shared s, int i, uint value) { return atomicAdd(shared_words[s + i], value); }
 
+#if SUBGROUP_WIDTH > 1
 uint shuffle(uint value, int lane) { return subgroupShuffle(value, uint(lane)); }
 uint shuffle_xor(uint value, int mask) { return subgroupShuffleXor(value, uint(mask)); }
+#else
+#define shuffle(value, lane) (value)
+#define shuffle_xor(value, mask) (value)
+#endif
 
 int dot_bytes(uint a, uint b, int sum) {
 #ifdef INTEGER_DOT
