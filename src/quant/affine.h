@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "base/portable.h"
@@ -34,6 +35,8 @@ struct Affine {
   int sign_bits = 0;  // stored for 8 weights: none, 8, or 7 where the count of negative weights is always even
   Scaling scaling = Scaling::Half;
   int shift = 0;
+  int shared_bits = 0;   // top bits that all codes of a run have in common
+  bool ternary = false;  // no code is 3
 
   WAYRA_PORTABLE constexpr bool two_level() const { return block > group; }
   WAYRA_PORTABLE constexpr bool is_linear() const { return codebook == Codebook::None; }
@@ -70,6 +73,11 @@ struct BlockFields {
 // The values that a format's sub-scales can take. Sub-offsets run from 0 to `highest`.
 struct SubRange {
   int lowest, highest;
+  int stride = 1;
+
+  WAYRA_PORTABLE constexpr int bits() const {
+    return std::bit_width(static_cast<unsigned>((highest - lowest) / stride));
+  }
 };
 
 // A format is a type with kType, kName, kBytes and kAffine, and with these readers of one block:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -17,6 +18,9 @@ enum class Codebook : uint8_t {
   Iq3Xxs,  // vectors of eight values from 4 to 62
   Iq3S,    // vectors of the odd values to 15
 };
+
+inline constexpr std::array<int8_t, 16> kIq4Values{-127, -104, -83, -65, -49, -35, -22, -10,
+                                                   1,    13,   25,  38,  53,  69,  89,  113};
 
 // All entries, one after the other, at an address that is a multiple of 16.
 std::span<const int8_t> codebook_values(Codebook codebook);

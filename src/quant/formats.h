@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/error.h"
 #include "quant/iq1_m.h"
 #include "quant/iq1_s.h"
 #include "quant/iq2_s.h"
@@ -38,21 +37,13 @@ using BlockFormats =
                format::IQ1_S, format::IQ1_M, format::IQ2_XXS, format::IQ2_XS, format::IQ2_S, format::IQ3_XXS,
                format::IQ3_S, format::TQ1_0, format::TQ2_0, format::Q1_0, format::Q2_0>;
 
-using AffineFormats = FormatList<format::Q4_0, format::Q4_1, format::Q5_0, format::Q5_1, format::Q8_0, format::Q4_K,
-                                 format::Q5_K, format::Q6_K>;
-
-// Calls `visitor` with a value of the format that `type` names, and says whether the list has one.
-template <class Visitor, class... Formats>
-WAYRA_PORTABLE bool visit_format(Type type, Visitor&& visitor, FormatList<Formats...> /*formats*/) {
-  return ((type == Formats::kType && (visitor(Formats{}), true)) || ...);
-}
-
+// Calls `visitor` with a value of the format that `type` names, if there is one. It is constexpr so that kernels may
+// call it too.
 template <class Visitor>
-void visit_affine(Type type, Visitor&& visitor) {
-  const bool found = [&]<class... Formats>(FormatList<Formats...>) {
-    return ((type == Formats::kType && (visitor(Formats{}), true)) || ...);
-  }(AffineFormats{});
-  require(found, "this device cannot hold {} weights", type);
+constexpr void visit_format(Type type, Visitor&& visitor) {
+  [&]<class... Formats>(FormatList<Formats...>) {
+    (void)((type == Formats::kType && (visitor(Formats{}), true)) || ...);
+  }(BlockFormats{});
 }
 
 }  // namespace wayra

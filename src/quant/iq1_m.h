@@ -18,7 +18,7 @@ struct IQ1_M : AffineDefaults {
                                   .codebook = Codebook::Iq1,
                                   .width = 8,
                                   .shift = 3};
-  static constexpr SubRange kSubRange{1, 15};
+  static constexpr SubRange kSubRange{1, 15, 2};
 
   static WAYRA_PORTABLE uint16_t scale(const uint8_t* block) {
     return block[49] >> 4 | (block[51] & 0xf0) | block[53] >> 4 << 8 | block[55] >> 4 << 12;

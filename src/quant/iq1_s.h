@@ -17,8 +17,9 @@ struct IQ1_S : AffineDefaults {
                                   .has_offset = false,
                                   .codebook = Codebook::Iq1,
                                   .width = 8,
-                                  .shift = 3};
-  static constexpr SubRange kSubRange{1, 15};
+                                  .shift = 3,
+                                  .shared_bits = 1};
+  static constexpr SubRange kSubRange{1, 15, 2};
 
   static WAYRA_PORTABLE int sub_scale(const uint8_t* block, int group) {
     return 2 * (block[35 + 2 * group] >> 4 & 7) + 1;

@@ -18,7 +18,7 @@ struct IQ2_XS : AffineDefaults {
                                   .width = 8,
                                   .sign_bits = 7,
                                   .shift = 3};
-  static constexpr SubRange kSubRange{1, 31};
+  static constexpr SubRange kSubRange{1, 31, 2};
 
   static WAYRA_PORTABLE int sub_scale(const uint8_t* block, int group) {
     return 2 * field_at(block + 66, 4, group) + 1;

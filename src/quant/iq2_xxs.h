@@ -18,7 +18,7 @@ struct IQ2_XXS : AffineDefaults {
                                   .width = 8,
                                   .sign_bits = 7,
                                   .shift = 3};
-  static constexpr SubRange kSubRange{1, 31};
+  static constexpr SubRange kSubRange{1, 31, 2};
 
   static WAYRA_PORTABLE int sub_scale(const uint8_t* block, int group) { return 2 * (block[9 + 8 * group] >> 4) + 1; }
   static WAYRA_PORTABLE int code(const uint8_t* block, int run, int index) { return block[2 + 8 * run + index]; }

@@ -17,7 +17,7 @@ struct IQ3_S : AffineDefaults {
                                   .codebook = Codebook::Iq3S,
                                   .width = 4,
                                   .sign_bits = 8};
-  static constexpr SubRange kSubRange{1, 31};
+  static constexpr SubRange kSubRange{1, 31, 2};
 
   static WAYRA_PORTABLE int sub_scale(const uint8_t* block, int group) {
     return 2 * field_at(block + 106, 4, group) + 1;

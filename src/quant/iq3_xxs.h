@@ -18,7 +18,7 @@ struct IQ3_XXS : AffineDefaults {
                                   .width = 4,
                                   .sign_bits = 7,
                                   .shift = 2};
-  static constexpr SubRange kSubRange{1, 31};
+  static constexpr SubRange kSubRange{1, 31, 2};
 
   static WAYRA_PORTABLE int sub_scale(const uint8_t* block, int group) { return 2 * (block[69 + 4 * group] >> 4) + 1; }
   static WAYRA_PORTABLE int code(const uint8_t* block, int run, int index) { return block[2 + 8 * run + index]; }

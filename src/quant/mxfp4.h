@@ -16,6 +16,7 @@ struct MXFP4 : AffineDefaults {
                                   .has_offset = false,
                                   .codebook = Codebook::E2M1,
                                   .scaling = Scaling::E8M0};
+  static constexpr SubRange kSubRange{0, 255};
 
   static WAYRA_PORTABLE uint16_t scale(const uint8_t* /*block*/) { return kHalfOne; }
   static WAYRA_PORTABLE int sub_scale(const uint8_t* block, int /*group*/) { return block[0]; }

@@ -16,6 +16,7 @@ struct NVFP4 : AffineDefaults {
                                   .has_offset = false,
                                   .codebook = Codebook::E2M1,
                                   .scaling = Scaling::E4M3};
+  static constexpr SubRange kSubRange{0, 127};
 
   static WAYRA_PORTABLE uint16_t scale(const uint8_t* /*block*/) { return kHalfOne; }
   // The sign bit is ignored, and the pattern for NaN counts as 0.

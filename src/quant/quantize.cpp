@@ -3,7 +3,7 @@
 
 #include "base/small_float.h"
 #include "quant/convert.h"
-#include "quant/formats.h"
+#include "quant/linear_formats.h"
 #include "quant/search.h"
 
 namespace wayra {

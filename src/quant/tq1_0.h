@@ -10,7 +10,8 @@ struct TQ1_0 : AffineDefaults {
   static constexpr Type kType = Type::TQ1_0;
   static constexpr std::string_view kName = "TQ1_0";
   static constexpr int kBytes = 54;
-  static constexpr Affine kAffine{.bits = 2, .zero = 1, .group = 256, .block = 256, .has_offset = false};
+  static constexpr Affine kAffine{
+      .bits = 2, .zero = 1, .group = 256, .block = 256, .has_offset = false, .ternary = true};
 
   static WAYRA_PORTABLE uint16_t scale(const uint8_t* block) { return load_unaligned<uint16_t>(block + 52); }
   static WAYRA_PORTABLE int code(const uint8_t* block, int run, int index) {

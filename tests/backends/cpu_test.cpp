@@ -11,7 +11,7 @@
 #include "backends/forms.h"
 #include "device/registry.h"
 #include "graph/sampling.h"
-#include "quant/formats.h"
+#include "quant/linear_formats.h"
 
 namespace wayra::harness {
 namespace {

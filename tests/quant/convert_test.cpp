@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "quant/formats.h"
+#include "quant/linear_formats.h"
 
 namespace wayra {
 namespace {

@@ -1,7 +1,7 @@
 #include "backends/cpu/product.h"
 
 #include "backends/cpu/targets.h"
-#include "quant/formats.h"
+#include "quant/linear_formats.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/product.cpp"

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/panels.h"
 #include "base/small_float.h"
-#include "quant/formats.h"
+#include "quant/linear_formats.h"
 
 namespace wayra::cpu {
 namespace {

@@ -33,7 +33,9 @@ double estimate_cycles(const Gpu& gpu, const LinearArguments& linear, int tokens
   return products + waves * kItemCycles + (plan.splits > 1 ? kFinishCycles + partial_bytes / bytes_per_cycle : 0);
 }
 
-int tile_for(const Gpu& gpu, int tokens) {
+int tile_for(const Gpu& gpu, const LinearArguments& linear, int tokens) {
+  // The kernels that hold every layout take long to compile, so they come in fewer sizes.
+  if (!linear.has_common_formats()) return !gpu.wgmma ? 64 : tokens <= 64 ? 32 : 128;
   if (!gpu.wgmma) return tokens <= 32 ? 16 : 64;
   int tile = 16;
   while (tile < 128 && tile < tokens) tile *= 2;
@@ -51,7 +53,7 @@ int gemm_row_groups(const LinearArguments& linear, int end) {
 }
 
 GemmPlan plan_gemm(const Gpu& gpu, const LinearArguments& linear, Phase phase) {
-  const int tile = tile_for(gpu, linear.tokens);
+  const int tile = tile_for(gpu, linear, linear.tokens);
   // The split sets the order of a token's sums, so results that repeat need one that ignores the batch.
   if (gpu.deterministic && phase == Phase::prefill) return {tile, 1};
   const int tokens = gpu.deterministic ? 1 : linear.tokens;
@@ -59,7 +61,7 @@ GemmPlan plan_gemm(const Gpu& gpu, const LinearArguments& linear, Phase phase) {
   GemmPlan best{tile, 1};
   double least = std::numeric_limits<double>::max();
   for (int splits = 1; splits <= std::min(kMaxSplits, linear.projections[0].matrix.slices()); ++splits) {
-    const double cycles = estimate_cycles(gpu, linear, tokens, {tile_for(gpu, tokens), splits});
+    const double cycles = estimate_cycles(gpu, linear, tokens, {tile_for(gpu, linear, tokens), splits});
     if (cycles < least) {
       least = cycles;
       best.splits = splits;

@@ -4,6 +4,7 @@
 // multiplied by a matrix-matrix kernel, and, if that split the columns among blocks, summed by a row kernel that can
 // pack the result for the next step.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -51,6 +52,11 @@ struct LinearArguments {
   WAYRA_PORTABLE int columns() const { return projections[0].matrix.columns; }
   WAYRA_PORTABLE bool gated() const { return activated && count == 2; }
   WAYRA_PORTABLE int outputs() const { return gated() ? 1 : count; }
+
+  bool has_common_formats() const {
+    return std::all_of(projections, projections + count,
+                       [](const Projection& own) { return is_common(own.matrix.type); });
+  }
 
   // Of the projections before `end`.
   WAYRA_PORTABLE int rows_before(int end) const {

@@ -185,7 +185,8 @@ class Lowering {
       const size_t bytes = sizeof(float) * arguments.splits * linear.tokens * linear.rows_before(linear.count);
       arguments.partials = reinterpret_cast<float*>(reserve_partials(bytes));
     } else if (linear.gated() && !biased && input.has_squares) {
-      if (const Route* next = sole_packing_consumer(step.outputs[0], linear.tokens)) {
+      const Route* next = sole_packing_consumer(step.outputs[0], linear.tokens);
+      if (next != nullptr && next->plan.tile_tokens == own.plan.tile_tokens) {
         handoff_.rows = arguments.packed_output = reserve_packed(*next);
       }
     }

@@ -50,7 +50,7 @@ struct MatvecPlan {
   int block_outputs = 0;           // at most
   int token_reciprocal = 0;        // 2^16 / tokens, rounded up
   float inverse_columns = 0;
-  int rows_start = 0, inputs_start = 0, rings_start = 0;
+  int rows_start = 0, inputs_start = 0, codebook_start = 0, rings_start = 0;
 
   int groups = 0, warps = 0, shared_bytes = 0;
 

@@ -70,8 +70,12 @@ std::optional<MatvecPlan> plan_matvec(const Gpu& gpu, const LinearArguments& lin
   plan.rows_start =
       round_up(MatvecPlan::kSumsStart + (sides * plan.tiles + plan.warps) * linear.tokens * kTileRows * 4, 128);
   plan.inputs_start = plan.rows_start + plan.tiles * kTileRows * static_cast<int>(sizeof(MatvecPlan::Row));
-  plan.shared_bytes = plan.rings_start =
+  plan.codebook_start =
       plan.inputs_start + linear.tokens * plan.part_chunks * static_cast<int>(sizeof(MatvecPlan::InputChunk));
+  int codebook_bytes = 0;
+  for (const auto& projection : linear.projections)
+    codebook_bytes = std::max(codebook_bytes, projection.matrix.codebook_bytes);
+  plan.shared_bytes = plan.rings_start = plan.codebook_start + codebook_bytes;
   if (!gpu.bulk_copies) {
     if (plan.shared_bytes > gpu.block_shared_bytes) return std::nullopt;
     for (MatvecPlan::Share& share : plan.shares) {

@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "backends/cuda/launch.h"
 #include "backends/cuda/runtime.h"
 #include "base/portable.h"
 #include "device/program.h"
+#include "quant/block_format.h"
 
 namespace wayra::cuda {
 
@@ -20,12 +22,19 @@ inline constexpr int kChunkColumns = 2 * kSliceColumns;
 // The most rows, columns or tokens of a tuned kernel, which keeps its 32-bit indices from overflowing.
 inline constexpr int64_t kMaxExtent = int64_t{1} << 24;
 
+// Common formats, like F16 and BF16, have layouts that every kernel holds. Only a second instance of each kernel holds
+// the others' too (lane_string.h), so that they cost the common ones no registers.
+constexpr bool is_common(const Affine& affine) { return affine.is_linear() && affine.bits >= 4; }
+inline bool is_common(Type type) { return !is_quantized(type) || is_common(block_format(type).affine); }
+
 // A matrix of any type but F32, as kernels see it.
 struct TiledMatrix {
   std::byte* data = nullptr;
   // Each row is stored times a power of two that makes the most of f16's range. This undoes it.
   float* row_scales = nullptr;
   float* largest_row_norm = nullptr;  // bounds the products of this matrix
+  const std::byte* codebook = nullptr;
+  int codebook_bytes = 0;  // a multiple of 16
   Type type = Type::F16;
   int rows = 0;
   int columns = 0;
@@ -36,9 +45,13 @@ struct TiledMatrix {
   WAYRA_PORTABLE int chunks() const { return ceil_div(columns, kChunkColumns); }
   WAYRA_PORTABLE int slices() const { return ceil_div(columns, kSliceColumns); }
   WAYRA_PORTABLE int chunk_bytes() const { return 2 * slice_bytes + header_bytes; }
+  WAYRA_PORTABLE int slice_start(int slice) const { return slice % 2 * (slice_bytes + header_bytes); }  // in its chunk
   WAYRA_PORTABLE size_t tile_bytes() const { return static_cast<size_t>(chunks()) * chunk_bytes(); }
   WAYRA_PORTABLE size_t bytes() const { return tiles() * tile_bytes(); }
 };
+
+// As the kernels read it; empty for a type that has none.
+std::vector<std::byte> tiled_codebook(Type type);
 
 // The sizes of a matrix, with no memory yet.
 TiledMatrix describe_tiles(Type type, int rows, int columns);

@@ -17,10 +17,14 @@ constexpr size_t kRepackBytes = size_t{48} << 20;  // enough tiles to fill the G
 }  // namespace
 
 TiledWeight::TiledWeight(const Gpu& gpu, const TiledMatrix& sizes)
-    : DeviceMemory(gpu, sizes.bytes() + (static_cast<size_t>(sizes.tiles()) * kTileRows + 1) * sizeof(float), true),
+    : DeviceMemory(
+          gpu,
+          sizes.bytes() + sizes.codebook_bytes + (static_cast<size_t>(sizes.tiles()) * kTileRows + 1) * sizeof(float),
+          true),
       matrix_(sizes) {
   matrix_.data = address();
-  matrix_.row_scales = reinterpret_cast<float*>(address() + sizes.bytes());
+  matrix_.codebook = address() + sizes.bytes();
+  matrix_.row_scales = reinterpret_cast<float*>(address() + sizes.bytes() + sizes.codebook_bytes);
   matrix_.largest_row_norm = matrix_.row_scales + static_cast<size_t>(sizes.tiles()) * kTileRows;
   check(cudaMemsetAsync(matrix_.largest_row_norm, 0, sizeof(float), gpu.stream), "clearing memory");
 }
@@ -59,6 +63,7 @@ std::unique_ptr<Buffer> WeightLoader::load(const HostTensor& matrix) {
   auto weight = std::make_unique<TiledWeight>(
       gpu_, describe_tiles(matrix.type, static_cast<int>(matrix.shape.rows()), static_cast<int>(matrix.shape[0])));
   if (matrix.bytes.empty()) return weight;
+  send(tiled_codebook(matrix.type), weight->address() + weight->matrix().bytes(), false);
 
   const size_t tile_bytes = byte_size(matrix.type, {matrix.shape[0], kTileRows});
   const int tiles = weight->matrix().tiles();

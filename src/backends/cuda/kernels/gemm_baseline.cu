@@ -6,7 +6,8 @@
 namespace wayra::cuda {
 namespace {
 
-template <int kTokens>
+// With kAll it holds the layouts of every format.
+template <int kTokens, bool kAll>
 struct BaselineGemm : GemmWork {
   static constexpr int kBlocksPerMultiprocessor = 2;
   static constexpr Release kRelease = Release::after_wait;
@@ -47,6 +48,7 @@ struct BaselineGemm : GemmWork {
     constexpr int kChunkBytes = 2 * Layout::kSliceBytes + Layout::kHeaderBytes;
     const int lane = lane_index();
     const std::byte* tiles[2] = {tile_address(item, 0), tile_address(item, 1)};
+    const std::byte* codebook = linear.projections[item.projections[0]].matrix.codebook;
 #pragma unroll 1
     for (int slice = item.first_slice; slice < item.end_slice; ++slice) {
       const int header = slice / 2 * kChunkBytes + Layout::kSliceBytes;
@@ -58,8 +60,8 @@ struct BaselineGemm : GemmWork {
                                                  Layout::scales(tiles[1] + own, tiles[1] + header, lane)};
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const typename Layout::Codes codes[2] = {Layout::codes(tiles[0] + own, half, lane),
-                                                 Layout::codes(tiles[1] + own, half, lane)};
+        const typename Layout::Codes codes[2] = {Layout::codes(tiles[0] + own, half, lane, codebook),
+                                                 Layout::codes(tiles[1] + own, half, lane, codebook)};
         if (half == 0) {
           await_pieces<0>();
           __syncthreads();
@@ -74,15 +76,15 @@ struct BaselineGemm : GemmWork {
     const GemmItem own = item(blockIdx.x, warp_index());
     float sums[2][kTokens / 2] = {};
     fetch_inputs(own, own.first_slice);
-    visit_layout(linear.projections[own.projections[0]].matrix.type,
-                 [&](auto layout) { multiply<decltype(layout)>(own, sums); });
+    visit_layout<kAll>(linear.projections[own.projections[0]].matrix.type,
+                       [&](auto layout) { multiply<decltype(layout)>(own, sums); });
     store<kTokens>(own, sums);
   }
 };
 
-template <int kTokens>
+template <int kTokens, bool kAll = false>
 Launch launch_with(const Gpu& gpu, const GemmWork& work) {
-  const BaselineGemm<kTokens> kernel{work};
+  const BaselineGemm<kTokens, kAll> kernel{work};
   return make_launch(gpu, kernel, kernel.items(), kernel.kMaxThreads, 2 * kernel.kInputBytes);
 }
 
@@ -90,6 +92,7 @@ Launch launch_with(const Gpu& gpu, const GemmWork& work) {
 
 Launch baseline_gemm(const Gpu& gpu, const GemmArguments& arguments) {
   const GemmWork work(arguments);
+  if (!work.linear.has_common_formats()) return launch_with<64, true>(gpu, work);
   return work.input.tile_tokens == 16 ? launch_with<16>(gpu, work) : launch_with<64>(gpu, work);
 }
 

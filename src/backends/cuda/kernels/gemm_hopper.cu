@@ -35,7 +35,8 @@ struct Prepared {
   Fetch start, fetch;
 };
 
-template <int kTokens>
+// With kAll it holds the layouts of every format.
+template <int kTokens, bool kAll>
 struct HopperGemm : GemmWork {
   static constexpr int kMaxTeams = kTokens <= 32 ? 2 : 1;
   static constexpr int kTeamThreads = kWarps * kWarp;
@@ -166,9 +167,10 @@ struct HopperGemm : GemmWork {
 
   // Multiplies slices up to `end_slice`. One group of wgmmas is decoded while the one before it runs.
   template <class Layout>
-  WAYRA_DEVICE void multiply(int slice, int end_slice, RingCursor& cursor, Fetch& fetch, int warp,
-                             float (&sums)[2][kTokens / 2]) const {
-    const int lane = lane_index();
+  WAYRA_DEVICE void multiply(const std::byte* codebook, int slice, int end_slice, RingCursor& cursor, Fetch& fetch,
+                             int warp, float (&sums)[2][kTokens / 2]) const {
+    // Or the addresses of every layout would be worked out ahead, in registers that the sums need.
+    const int lane = kAll ? opaque(lane_index()) : lane_index();
 #pragma unroll 1
     for (; slice < end_slice; ++slice, cursor.advance(stages)) {
       const std::byte* slot = weights_of(cursor.slot, warp);
@@ -181,8 +183,8 @@ struct HopperGemm : GemmWork {
                                                  Layout::scales(own + slot_bytes, header + slot_bytes, lane)};
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const typename Layout::Codes codes[2] = {Layout::codes(own, half, lane),
-                                                 Layout::codes(own + slot_bytes, half, lane)};
+        const typename Layout::Codes codes[2] = {Layout::codes(own, half, lane, codebook),
+                                                 Layout::codes(own + slot_bytes, half, lane, codebook)};
 #pragma unroll
         for (int step = 0; step < kHalfSteps; step += kGroupSteps) {
           if (half + step > 0) wgmma_wait<1>();
@@ -216,8 +218,10 @@ struct HopperGemm : GemmWork {
         // The fetches move to their next item out here, which keeps that arithmetic out of each format's loop.
         for (int slice = own.first_slice; slice < own.end_slice;) {
           const int end = is_pending(fetch) ? min(own.end_slice, slice + fetch.end_slice - fetch.slice) : own.end_slice;
-          visit_layout(linear.projections[own.projections[0]].matrix.type,
-                       [&](auto layout) { multiply<decltype(layout)>(slice, end, cursor, fetch, warp, sums); });
+          const TiledMatrix& matrix = linear.projections[own.projections[0]].matrix;
+          visit_layout<kAll>(matrix.type, [&](auto layout) {
+            multiply<decltype(layout)>(matrix.codebook, slice, end, cursor, fetch, warp, sums);
+          });
           if (!is_pending(fetch) && fetch.index < items()) fetch = fetch_at(fetch.index + gridDim.x, warp);
           slice = end;
         }
@@ -228,9 +232,9 @@ struct HopperGemm : GemmWork {
   }
 };
 
-template <int kTokens>
+template <int kTokens, bool kAll = false>
 Launch launch_with(const Gpu& gpu, const GemmWork& work) {
-  HopperGemm<kTokens> kernel{work};
+  HopperGemm<kTokens, kAll> kernel{work};
   for (int i = 0; i < work.linear.count; ++i) {
     const TiledMatrix& matrix = work.linear.projections[i].matrix;
     kernel.slot_bytes = std::max(kernel.slot_bytes, matrix.slice_bytes + matrix.header_bytes);
@@ -252,6 +256,9 @@ Launch launch_with(const Gpu& gpu, const GemmWork& work) {
 
 Launch hopper_gemm(const Gpu& gpu, const GemmArguments& arguments) {
   const GemmWork work(arguments);
+  if (!work.linear.has_common_formats()) {
+    return work.input.tile_tokens == 32 ? launch_with<32, true>(gpu, work) : launch_with<128, true>(gpu, work);
+  }
   switch (work.input.tile_tokens) {
     case 16:
       return launch_with<16>(gpu, work);

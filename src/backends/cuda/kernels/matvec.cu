@@ -51,7 +51,8 @@ struct Prepared {
   Stream stream;
 };
 
-template <bool kBulk>
+// With kAll it holds the layouts of every format.
+template <bool kBulk, bool kAll>
 struct Matvec : KernelDefaults, MatvecPlan {
   static constexpr int kMaxThreads = 1024;  // for the 64 registers that plan_matvec counts on
   static constexpr Release kRelease = Release::by_kernel;
@@ -173,6 +174,7 @@ struct Matvec : KernelDefaults, MatvecPlan {
         column < linear.columns()) {
       prefetch_line(linear.norm.weight + column);
     }
+    if constexpr (kAll) copy_codebook(linear.projections[block.projection].matrix, shared_memory() + codebook_start);
     describe_rows(block);
     // A burst of all the slots would hold up the last reads of the kernel before.
     if (kBulk && stream.count > 1) at<CopyBarrier>(ring_slot(stream, 0) + stream.chunk_bytes).wait(0);
@@ -256,8 +258,8 @@ struct Matvec : KernelDefaults, MatvecPlan {
 
   // `inputs` is this lane's run of its token, and `scale` the scales of the two tokens whose products it gets.
   template <class Layout>
-  static WAYRA_DEVICE void multiply_chunk(const std::byte* weights, int lane, bool has_token, const std::byte* inputs,
-                                          float2 scale, uint4 (&pieces)[2], float (&sums)[4]) {
+  static WAYRA_DEVICE void multiply_chunk(const std::byte* weights, const std::byte* codebook, int lane, bool has_token,
+                                          const std::byte* inputs, float2 scale, uint4 (&pieces)[2], float (&sums)[4]) {
     float products[2][4] = {};
 #pragma unroll
     for (int slice = 0; slice < 2; ++slice) {
@@ -265,7 +267,7 @@ struct Matvec : KernelDefaults, MatvecPlan {
       const auto scales = Layout::scales(own, weights + Layout::kSliceBytes, lane);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const auto codes = Layout::codes(own, half, lane);
+        const auto codes = Layout::codes(own, half, lane, codebook);
 #pragma unroll
         for (int step = 0; step < kHalfSteps; step += 2) {
           // The products of lanes without a token are never read.
@@ -296,6 +298,7 @@ struct Matvec : KernelDefaults, MatvecPlan {
     // The next kernel's fetches then queue up right behind this one's last.
     const int release_at = warp == 0 ? min(kReleaseLead, stream.count) : 0;
     const int ring_end = stream.ring + stream.depth * (kChunkBytes + kBarrierBytes);
+    const std::byte* codebook = kAll ? uniform_shared(shared_memory() + codebook_start) : nullptr;
     int slot = stream.ring;
     int parity = 0;
     uint4 pieces[2] = {};
@@ -315,7 +318,7 @@ struct Matvec : KernelDefaults, MatvecPlan {
           stream.fetch.advance(kChunkBytes, chunks, chunks_in_tile);
           if (left > 1 && lane * 128 < kChunkBytes) prefetch_line(stream.fetch.address + lane * 128);
         }
-        multiply_chunk<Layout>(weights, lane, own_run < input_stride, inputs + own_run, scale, pieces, sums);
+        multiply_chunk<Layout>(weights, codebook, lane, own_run < input_stride, inputs + own_run, scale, pieces, sums);
         if constexpr (kBulk) {
           if (left > stream.depth) {
             __syncwarp();
@@ -389,9 +392,9 @@ struct Matvec : KernelDefaults, MatvecPlan {
     }
     __syncthreads();
     if (normed && (warp + 1) * kWarp == blockDim.x) sum_squares(block);
-    if (prepared.stream.count > 0) {
-      visit_layout(linear.projections[block.projection].matrix.type,
-                   [&](auto layout) { multiply<decltype(layout)>(block.chunks, prepared.stream, warp); });
+    if ((kCompiledWithBulkCopies || !kBulk) && prepared.stream.count > 0) {
+      visit_layout<kAll>(linear.projections[block.projection].matrix.type,
+                         [&](auto layout) { multiply<decltype(layout)>(block.chunks, prepared.stream, warp); });
     }
     __syncthreads();
 #pragma unroll 1
@@ -410,7 +413,12 @@ Launch matvec(const Gpu& gpu, const MatvecPlan& plan, std::byte* mailboxes) {
     return make_launch(gpu, kernel, dim3(plan.parts, plan.groups), plan.warps * kWarp, plan.shared_bytes);
   };
   auto* letters = reinterpret_cast<float4*>(mailboxes);
-  return gpu.bulk_copies ? launch(Matvec<true>{{}, plan, letters}) : launch(Matvec<false>{{}, plan, letters});
+  if (!plan.linear.has_common_formats()) {
+    return gpu.bulk_copies ? launch(Matvec<true, true>{{}, plan, letters})
+                           : launch(Matvec<false, true>{{}, plan, letters});
+  }
+  return gpu.bulk_copies ? launch(Matvec<true, false>{{}, plan, letters})
+                         : launch(Matvec<false, false>{{}, plan, letters});
 }
 
 }  // namespace wayra::cuda

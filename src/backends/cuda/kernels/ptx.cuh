@@ -46,6 +46,15 @@ WAYRA_DEVICE half2 as_half2(uint32_t bits) { return *reinterpret_cast<half2*>(&b
 WAYRA_DEVICE uint32_t as_bits(half2 value) { return *reinterpret_cast<uint32_t*>(&value); }
 WAYRA_DEVICE uint32_t pack_halves(float low, float high) { return as_bits(__floats2half2_rn(low, high)); }
 
+// Picks four of eight bytes by the low four nibbles of `selectors`. Unlike in __byte_perm, a nibble's top bit counts:
+// it fills the byte with the top bit of the one picked.
+WAYRA_DEVICE uint32_t permute(uint64_t bytes, uint32_t selectors) {
+  asm("prmt.b32 %0, %1, %2, %0;"
+      : "+r"(selectors)
+      : "r"(static_cast<uint32_t>(bytes)), "r"(static_cast<uint32_t>(bytes >> 32)));
+  return selectors;
+}
+
 // Keeps NaN, which fminf and fmaxf would not.
 WAYRA_DEVICE half saturate_half(float value) {
   constexpr float kLargest = 65504;
@@ -135,6 +144,11 @@ WAYRA_DEVICE void load_shared_if(bool wanted, uint4& piece, const std::byte* add
 // Hides where a value came from, so that the compiler keeps it in a register rather than work it out again in a loop.
 WAYRA_DEVICE int opaque(int value) { return __shfl_sync(kAllLanes, value, lane_index()); }
 
+// An address in shared memory that the warp agrees on, in a form that loads can add to an index for free.
+WAYRA_DEVICE const std::byte* uniform_shared(const std::byte* address) {
+  return static_cast<const std::byte*>(__cvta_shared_to_generic(__shfl_sync(kAllLanes, shared_address(address), 0)));
+}
+
 // An 8 x 8 matrix of f16 that a warp holds.
 WAYRA_DEVICE uint32_t transpose_matrix(uint32_t pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
@@ -181,8 +195,10 @@ WAYRA_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.gl
 
 // The host launches the kernels that use these only on sm_90 and later.
 #if __CUDA_ARCH__ >= 900
+inline constexpr bool kCompiledWithBulkCopies = true;
 #define WAYRA_SM90_ASM(...) asm volatile(__VA_ARGS__)
 #else
+inline constexpr bool kCompiledWithBulkCopies = false;
 #define WAYRA_SM90_ASM(...) __trap()
 #endif
 

@@ -3,17 +3,14 @@
 #include <cuda_bf16.h>
 
 #include "backends/cuda/kernels/entry.cuh"
+#include "backends/cuda/kernels/string_run.cuh"
 #include "backends/cuda/kernels/weight_layout.cuh"
+#include "base/error.h"
 
 namespace wayra::cuda {
 namespace {
 
 // A source reads one run of a file's row. Its runs past the matrix's edge are zeros.
-struct RunMeasure {
-  float peak;  // the largest value that will be stored as f16
-  float squares;
-};
-
 template <class Element>
 class FloatRun {
  public:
@@ -22,7 +19,6 @@ class FloatRun {
   WAYRA_DEVICE FloatRun(const std::byte* row, int first_column, int columns)
       : values_(reinterpret_cast<const Element*>(row) + first_column), count_(columns - first_column) {}
 
-  static WAYRA_DEVICE size_t row_bytes(int columns) { return columns * sizeof(Element); }
   static WAYRA_DEVICE float unit(int /*row*/) { return 1; }
 
   WAYRA_DEVICE RunMeasure measure() const {
@@ -62,7 +58,6 @@ class AffineRun {
         run_(first_column % kBlock / kRun),
         present_(first_column < columns) {}
 
-  static WAYRA_DEVICE size_t row_bytes(int columns) { return static_cast<size_t>(columns / kBlock) * Format::kBytes; }
   static WAYRA_DEVICE float unit(int row) { return Layout::unit(row); }
 
   WAYRA_DEVICE RunMeasure measure() const {
@@ -155,16 +150,31 @@ class AffineRun {
 template <class Run>
 struct Repack : KernelDefaults {
   static constexpr int kWarps = kMaxThreads / kWarp;
+  static constexpr bool kIsString = std::is_same_v<Run, StringRun>;
 
   TiledMatrix matrix;
   const std::byte* file_rows;
+  size_t row_bytes;
   int first_tile;
+  LaneString string;  // of a StringRun
 
   WAYRA_DEVICE Run run_at(int side, int slice) const {
     const int row = blockIdx.x * kTileRows + lane_index() / 4 * 2 + side;
     const bool present = first_tile * kTileRows + row < matrix.rows;
-    return {file_rows + row * Run::row_bytes(matrix.columns), slice * kSliceColumns + lane_index() % 4 * kRun,
-            present ? matrix.columns : 0};
+    const int first_column = slice * kSliceColumns + lane_index() % 4 * kRun;
+    if constexpr (kIsString) {
+      return {matrix, string, file_rows + row * row_bytes, first_column, present ? matrix.columns : 0};
+    } else {
+      return {file_rows + row * row_bytes, first_column, present ? matrix.columns : 0};
+    }
+  }
+
+  WAYRA_DEVICE float unit(int side) const {
+    if constexpr (kIsString) {
+      return string.unit(side);
+    } else {
+      return Run::unit(side);
+    }
   }
 
   // Records the scale and norm of one of this lane's rows, and returns the factor that it is stored with.
@@ -182,21 +192,20 @@ struct Repack : KernelDefaults {
 
     const HalfRange range(row.peak);
     if (threadIdx.x < kWarp && lane % 4 == 0) {
-      matrix.row_scales[(first_tile + blockIdx.x) * kTileRows + lane / 4 * 2 + side] = range.back / Run::unit(side);
+      matrix.row_scales[(first_tile + blockIdx.x) * kTileRows + lane / 4 * 2 + side] = range.back / unit(side);
       atomicMax(reinterpret_cast<int*>(matrix.largest_row_norm), __float_as_int(sqrtf(row.squares)));
     }
     return range.into;
   }
 
   WAYRA_DEVICE void run() const {
-    using Layout = typename Run::Layout;
     const float factors[2] = {measure_row(0), measure_row(1)};
     std::byte* tile = matrix.data + (first_tile + blockIdx.x) * matrix.tile_bytes();
     for (int slice = warp_index(); slice < 2 * matrix.chunks(); slice += kWarps) {
       std::byte* chunk = tile + slice / 2 * matrix.chunk_bytes();
       const Run runs[2] = {run_at(0, slice), run_at(1, slice)};
-      Run::store(runs, factors, chunk + slice_offset<Layout>(slice),
-                 slice % 2 == 0 ? chunk + Layout::kSliceBytes : nullptr, lane_index());
+      Run::store(runs, factors, chunk + matrix.slice_start(slice),
+                 slice % 2 == 0 ? chunk + matrix.slice_bytes : nullptr, lane_index());
     }
   }
 };
@@ -205,7 +214,10 @@ template <class Visitor>
 void visit_run(Type type, const Visitor& visitor) {
   if (type == Type::F16) return visitor(std::type_identity<FloatRun<half>>{});
   if (type == Type::BF16) return visitor(std::type_identity<FloatRun<nv_bfloat16>>{});
-  visit_affine(type, [&](auto format) { visitor(std::type_identity<AffineRun<decltype(format)>>{}); });
+  require(is_quantized(type), "a matrix on a CUDA device cannot be {}", type);
+  visit_format(type, [&]<class Format>(Format) {
+    visitor(std::type_identity<std::conditional_t<is_common(Format::kAffine), AffineRun<Format>, StringRun>>{});
+  });
 }
 
 }  // namespace
@@ -213,17 +225,26 @@ void visit_run(Type type, const Visitor& visitor) {
 TiledMatrix describe_tiles(Type type, int rows, int columns) {
   TiledMatrix matrix{.type = type, .rows = rows, .columns = columns};
   visit_run(type, [&](auto run) {
-    using Layout = typename decltype(run)::type::Layout;
-    matrix.slice_bytes = Layout::kSliceBytes;
-    matrix.header_bytes = Layout::kHeaderBytes;
+    using Run = typename decltype(run)::type;
+    if constexpr (std::is_same_v<Run, StringRun>) {
+      matrix.codebook_bytes = static_cast<int>(tiled_codebook(type).size());
+      matrix.slice_bytes = lane_string(type).slice_bytes;
+      matrix.header_bytes = lane_string(type).header_bytes;
+    } else {
+      matrix.slice_bytes = Run::Layout::kSliceBytes;
+      matrix.header_bytes = Run::Layout::kHeaderBytes;
+    }
   });
   return matrix;
 }
 
 Launch repack_tiles(const Gpu& gpu, const TiledMatrix& matrix, const std::byte* file_rows, int first_tile, int tiles) {
+  const size_t row_bytes = byte_size(matrix.type, matrix.columns);
+  const LaneString string = is_common(matrix.type) ? LaneString() : lane_string(matrix.type);
   Launch launch;
   visit_run(matrix.type, [&](auto run) {
-    launch = make_launch(gpu, Repack<typename decltype(run)::type>{{}, matrix, file_rows, first_tile}, tiles);
+    launch = make_launch(
+        gpu, Repack<typename decltype(run)::type>{{}, matrix, file_rows, row_bytes, first_tile, string}, tiles);
   });
   return launch;
 }

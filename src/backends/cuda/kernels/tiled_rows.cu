@@ -1,6 +1,7 @@
 // GetRows on a tiled matrix. It multiplies in f32, so its rows are exactly the file's.
 
 #include "backends/cuda/kernels/entry.cuh"
+#include "backends/cuda/kernels/string_run.cuh"
 #include "backends/cuda/kernels/weight_layout.cuh"
 
 namespace wayra::cuda {
@@ -34,43 +35,64 @@ WAYRA_DEVICE void read_half_run(AffineLayout<kBits, kZero, kGroup, kTwoLevel, kO
 }
 
 // A block takes a row, and each of its threads half a run at a time.
+template <bool kCommon>
 struct TiledRows : KernelDefaults {
   TiledMatrix table;
+  LaneString string;  // of a format that is not common
   const int32_t* ids;
   int64_t id_stride;
   float* output;
   int64_t column_stride, row_stride;
 
+  WAYRA_DEVICE void read(int row, int first, float (&values)[kHalfRun]) const {
+    const std::byte* chunk =
+        table.data + row / kTileRows * table.tile_bytes() + first / kChunkColumns * table.chunk_bytes();
+    const std::byte* slice = chunk + table.slice_start(first / kSliceColumns);
+    const std::byte* header = chunk + table.slice_bytes;
+    const int lane = row % kTileRows / 2 * 4 + first / kRun % 4;
+    const float scale = table.row_scales[row];
+    if constexpr (kCommon) {
+      visit_layout(table.type, [&](auto layout) {
+        read_half_run(layout, slice, header, first / kHalfRun % 2, lane, row % 2, values);
+      });
+      for (float& value : values) value *= scale;
+    } else {
+      const RunParts parts = stored_run(string, slice, header, lane, row % 2, scale);
+#pragma unroll 1
+      for (int i = 0; i < kHalfRun; ++i) values[i] = weight_of(string, table.codebook, parts, first % kRun + i);
+    }
+  }
+
   WAYRA_DEVICE void run() const {
     const int row = ids[blockIdx.x * id_stride];
-    const bool present = row >= 0 && row < table.rows;
-    const float scale = present ? table.row_scales[row] : 0;
     for (int first = threadIdx.x * kHalfRun; first < table.columns; first += kMaxThreads * kHalfRun) {
       float values[kHalfRun] = {};
-      if (present) {
-        const std::byte* chunk =
-            table.data + row / kTileRows * table.tile_bytes() + first / kChunkColumns * table.chunk_bytes();
-        visit_layout(table.type, [&](auto layout) {
-          using Layout = decltype(layout);
-          read_half_run(layout, chunk + slice_offset<Layout>(first / kSliceColumns), chunk + Layout::kSliceBytes,
-                        first / kHalfRun % 2, row % kTileRows / 2 * 4 + first / kRun % 4, row % 2, values);
-        });
-      }
+      if (row >= 0 && row < table.rows) read(row, first, values);
 #pragma unroll
       for (int i = 0; i < kHalfRun; ++i) {
-        if (first + i < table.columns)
-          output[blockIdx.x * row_stride + (first + i) * column_stride] = values[i] * scale;
+        if (first + i < table.columns) output[blockIdx.x * row_stride + (first + i) * column_stride] = values[i];
       }
     }
   }
 };
 
+template <bool kCommon>
+Launch launch_rows(const Gpu& gpu, const TiledMatrix& table, const Operand& ids, const Operand& output) {
+  const TiledRows<kCommon> kernel{{},
+                                  table,
+                                  kCommon ? LaneString() : lane_string(table.type),
+                                  ids.data<int32_t>(),
+                                  ids.strides[0],
+                                  output.data<float>(),
+                                  output.strides[0],
+                                  output.strides[1]};
+  return make_launch(gpu, kernel, static_cast<unsigned>(ids.shape[0]));
+}
+
 }  // namespace
 
 Launch get_tiled_rows(const Gpu& gpu, const TiledMatrix& table, const Operand& ids, const Operand& output) {
-  const TiledRows kernel{
-      {}, table, ids.data<int32_t>(), ids.strides[0], output.data<float>(), output.strides[0], output.strides[1]};
-  return make_launch(gpu, kernel, static_cast<unsigned>(ids.shape[0]));
+  return (is_common(table.type) ? launch_rows<true> : launch_rows<false>)(gpu, table, ids, output);
 }
 
 }  // namespace wayra::cuda

@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "backends/cuda/kernels/ptx.cuh"
+#include "backends/cuda/kernels/string_layout.cuh"
 #include "backends/cuda/weight.h"
 #include "quant/formats.h"
 
@@ -46,7 +47,7 @@ struct HalfLayout {
     return {};
   }
 
-  static WAYRA_DEVICE Codes codes(const std::byte* slice, int half, int lane) {
+  static WAYRA_DEVICE Codes codes(const std::byte* slice, int half, int lane, const std::byte* /*codebook*/ = nullptr) {
     Codes codes;
     load_words(codes.words, slice, half * 4 * kHalfSteps, lane);
     return codes;
@@ -143,7 +144,7 @@ struct AffineLayout {
     return scales;
   }
 
-  static WAYRA_DEVICE Codes codes(const std::byte* slice, int half, int lane) {
+  static WAYRA_DEVICE Codes codes(const std::byte* slice, int half, int lane, const std::byte* /*codebook*/ = nullptr) {
     Codes codes;
     load_words(codes.low, slice, half * kLowWords, lane);
     if constexpr (kHighBits == 1) codes.high[0] = at<uint32_t>(slice + high_offset(half, lane));
@@ -180,8 +181,10 @@ struct AffineLayout {
 };
 
 template <class Format>
-using LayoutOf = AffineLayout<Format::kAffine.bits, Format::kAffine.zero, Format::kAffine.group,
-                              Format::kAffine.two_level(), Format::kAffine.has_offset>;
+using LayoutOf = std::conditional_t<is_common(Format::kAffine),
+                                    AffineLayout<Format::kAffine.bits, Format::kAffine.zero, Format::kAffine.group,
+                                                 Format::kAffine.two_level(), Format::kAffine.has_offset>,
+                                    StringLayout<Format>>;
 
 // Where a slice lies in its chunk. The header is kSliceBytes from the chunk's start.
 template <class Layout>
@@ -189,15 +192,31 @@ WAYRA_DEVICE int slice_offset(int slice) {
   return slice % 2 * (Layout::kSliceBytes + Layout::kHeaderBytes);
 }
 
-template <class Visitor, class... Formats>
+template <bool kAll, class Visitor, class... Formats>
 WAYRA_DEVICE void visit_layout(Type type, Visitor&& visitor, FormatList<Formats...> /*formats*/) {
-  if (!((type == Formats::kType && (visitor(LayoutOf<Formats>{}), true)) || ...)) visitor(HalfLayout{});
+  const auto visit = [&]<class Format>(Format) {
+    if constexpr (kAll || is_common(Format::kAffine)) {
+      return type == Format::kType && (visitor(LayoutOf<Format>{}), true);
+    } else {
+      return false;
+    }
+  };
+  if (!(visit(Formats{}) || ...)) visitor(HalfLayout{});
 }
 
-// Calls `visitor` with a value of the layout in which `type` is stored.
-template <class Visitor>
+// Calls `visitor` with a value of the layout in which `type` is stored. Without kAll, `type` must be common.
+template <bool kAll = false, class Visitor>
 WAYRA_DEVICE void visit_layout(Type type, Visitor&& visitor) {
-  visit_layout(type, visitor, AffineFormats{});
+  visit_layout<kAll>(type, visitor, BlockFormats{});
+}
+
+// Random reads of a grid take several times as long from the L1 cache as from shared memory. All threads of a block
+// call this, and meet at a barrier before the copy is used.
+WAYRA_DEVICE void copy_codebook(const TiledMatrix& matrix, std::byte* to) {
+#pragma unroll 2
+  for (int i = threadIdx.x * 16; i < matrix.codebook_bytes; i += blockDim.x * 16) {
+    at<uint4>(to + i) = at<uint4>(matrix.codebook + i);
+  }
 }
 
 }  // namespace wayra::cuda
