@@ -18,4 +18,15 @@ void PagePool::resize(PageList& list, size_t pages) {
   while (list.size() < pages) list.push_back(static_cast<int32_t>(touched_++));
 }
 
+int32_t SharedPool::take() {
+  PageList taken;
+  pool_.resize(taken, 1);
+  hold(taken[0]);
+  return taken[0];
+}
+
+void SharedPool::release(int32_t number) {
+  if (--holders_[number] == 0) pool_.give_back(number);
+}
+
 }  // namespace wayra

@@ -30,4 +30,22 @@ class PagePool {
   std::vector<int32_t> returned_;
 };
 
+// A pool whose numbers may have several holders.
+class SharedPool {
+ public:
+  explicit SharedPool(size_t size) : pool_(size), holders_(size) {}
+
+  size_t size() const { return pool_.size(); }
+  size_t available() const { return pool_.available(); }
+  int holders(int32_t number) const { return holders_[number]; }
+
+  int32_t take();  // throws if none is available
+  void hold(int32_t number) { ++holders_[number]; }
+  void release(int32_t number);
+
+ private:
+  PagePool pool_;
+  std::vector<int> holders_;
+};
+
 }  // namespace wayra

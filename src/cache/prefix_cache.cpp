@@ -17,10 +17,15 @@ void PrefixCache::resize(PageTable& table, size_t pages) {
   pool_.resize(table.pages, pages);
 }
 
+std::optional<int32_t> PrefixCache::find(std::optional<int32_t> parent, const PageContent& content) const {
+  const auto found = children_.find(edge_after(parent, content));
+  return found != children_.end() ? std::optional(found->second) : std::nullopt;
+}
+
 bool PrefixCache::adopt(PageTable& table, const PageContent& content) {
-  const auto found = children_.find(next_edge(table, content));
-  if (found == children_.end()) return false;
-  const int32_t page = found->second;
+  const std::optional<int32_t> found = find(table.last_shared(), content);
+  if (!found) return false;
+  const int32_t page = *found;
   if (Node& node = nodes_.at(page); node.holders++ == 0) unheld_.erase(node.place);
   if (table.shared == table.pages.size()) {
     table.pages.push_back(page);
@@ -35,13 +40,12 @@ bool PrefixCache::adopt(PageTable& table, const PageContent& content) {
 void PrefixCache::publish(PageTable& table, const PageContent& content) {
   if (adopt(table, content)) return;
   const int32_t page = table.pages.at(table.shared);
-  nodes_[page] = {.edge = children_.emplace(next_edge(table, content), page).first, .holders = 1};
+  nodes_[page] = {.edge = children_.emplace(edge_after(table.last_shared(), content), page).first, .holders = 1};
   ++table.shared;
 }
 
-PrefixCache::Edge PrefixCache::next_edge(const PageTable& table, const PageContent& content) {
-  const int32_t parent = table.shared == 0 ? -1 : table.pages[table.shared - 1];
-  return {parent, content.variant, {content.tokens.begin(), content.tokens.end()}};
+PrefixCache::Edge PrefixCache::edge_after(std::optional<int32_t> parent, const PageContent& content) {
+  return {parent.value_or(-1), content.variant, {content.tokens.begin(), content.tokens.end()}};
 }
 
 void PrefixCache::evict() {

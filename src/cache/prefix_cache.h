@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <list>
 #include <map>
+#include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -13,9 +15,13 @@
 
 namespace wayra {
 
+class Snapshot;
+
 struct PageTable {
   PageList pages;
   size_t shared = 0;  // this many at the front are in the tree, and must not be written
+
+  std::optional<int32_t> last_shared() const { return shared > 0 ? std::optional(pages[shared - 1]) : std::nullopt; }
 };
 
 // What a full page holds, given the pages before it.
@@ -37,6 +43,12 @@ class PrefixCache {
   // Takes or returns pages at the end of `table`. Throws, changing nothing, if too few are available.
   void resize(PageTable& table, size_t pages);
 
+  // The tree's page with this content after the page `parent`, or at the start if there is none.
+  std::optional<int32_t> find(std::optional<int32_t> parent, const PageContent& content) const;
+
+  // What a windowed or recurrent model needs to go on after a page of the tree; may be null.
+  std::shared_ptr<Snapshot>& snapshot_after(int32_t page) { return nodes_.at(page).snapshot; }
+
   // If the tree has a page with this content after the table's shared ones, it takes the place of the table's own.
   bool adopt(PageTable& table, const PageContent& content);
 
@@ -56,9 +68,10 @@ class PrefixCache {
     std::map<Edge, int32_t>::iterator edge;
     int holders = 0;
     std::list<int32_t>::iterator place;  // in `unheld_`, while it has no holder
+    std::shared_ptr<Snapshot> snapshot;
   };
 
-  static Edge next_edge(const PageTable& table, const PageContent& content);
+  static Edge edge_after(std::optional<int32_t> parent, const PageContent& content);
   void evict();
 
   PagePool pool_;

@@ -217,7 +217,7 @@ void add_bench(CLI::App& app) {
   list("-t,--threads", flags->threads, "Host threads (default: one for each core)");
   list("--dev,--device", flags->devices, "Devices (default: the fastest present)");
   list("--ngl,--n-gpu-layers", flags->gpu_layers, "0 means -dev cpu; any other value, all layers");
-  list("--ctk,--cache-type-k", flags->key_types, "Type of the cached keys: f16 (default) or f32");
+  list("--ctk,--cache-type-k", flags->key_types, "Type of the cached keys: f16 (default), bf16, q8_0, q4_0 or f32");
   list("--ctv,--cache-type-v", flags->value_types, "Type of the cached values");
   command.add_option("-r,--repetitions", flags->repetitions, "Timed runs of each test (default: 5)")
       ->check(CLI::Range(1, 1'000'000));

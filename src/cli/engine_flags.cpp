@@ -14,8 +14,9 @@ namespace {
 
 Type cache_type(const char* flag, const std::string& name) {
   const std::optional<Type> type = type_from_name(name);
-  if (type == Type::F16 || type == Type::F32) return *type;
-  throw CLI::ValidationError(flag, fmt::format("a cache of type {} is not implemented; use f16 or f32", name));
+  if (type && is_cache_type(*type)) return *type;
+  throw CLI::ValidationError(
+      flag, fmt::format("a cache of type {} is not implemented; use f16, bf16, q8_0, q4_0 or f32", name));
 }
 
 }  // namespace
@@ -25,7 +26,8 @@ void EngineFlags::add_to(CLI::App& command) {
   command.add_option("--ngl,--gpu-layers,--n-gpu-layers", gpu_layers, "0 means -dev cpu; any other value, all layers");
   command.add_option("-t,--threads", device_options.threads, "Host threads (default: one for each core)")
       ->check(CLI::Range(-1, ThreadPool::kMaxThreads));
-  command.add_option("--ctk,--cache-type-k", key_type, "Type of the cached keys: f16 or f32")->capture_default_str();
+  command.add_option("--ctk,--cache-type-k", key_type, "Type of the cached keys: f16, bf16, q8_0, q4_0 or f32")
+      ->capture_default_str();
   command.add_option("--ctv,--cache-type-v", value_type, "Type of the cached values")->capture_default_str();
   add_switches_to(command);
 }
@@ -63,7 +65,7 @@ EngineOptions fit_to_device(const Model& model, Device& device, const EngineOpti
     fmt::print(stderr, "warning: the model was trained on a context of {} tokens, less than {}\n", trained,
                wanted.context);
   }
-  const EngineOptions options = plan_memory(model, device, wanted);
+  const EngineOptions options = plan_memory(model, device, wanted).options;
   if (wanted.context == 0 && options.context < trained) {
     fmt::print(stderr, "note: the context is {} tokens, not the model's {}, to fit the memory of {}; -c sets it\n",
                options.context, trained, device.info().name);

@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "cli/units.h"
-#include "engine/runner.h"
+#include "engine/memory_plan.h"
 #include "models/model.h"
 
 namespace wayra::cli {
@@ -80,14 +80,21 @@ size_t print_tensors(const std::vector<HostTensor>& tensors) {
   return all.bytes;
 }
 
+// As `run` would take it.
 void print_memory(const ModelInfo& info, size_t weight_bytes, int64_t context) {
   if (context == 0) context = info.trained_context;
-  const double cache_bytes = static_cast<double>(page_bytes(info, CacheTypes{})) *
-                             static_cast<double>(ceil_div<int64_t>(context, kPageTokens));
+  const auto tokens = static_cast<int>(std::min<int64_t>(context, kMaxCacheTokens));
+  CacheSizes sizes = runner_options(info, {.context = tokens}, DeviceInfo().prefill_chunk).cache_sizes();
+  sizes.pages = ceil_div<int64_t>(context, kPageTokens);
+  double pages = 0, states = 0;
+  for (const LayerMemory& layer : info.layers) {
+    (std::holds_alternative<RecurrentState>(layer) ? states : pages) += static_cast<double>(cache_bytes(layer, sizes));
+  }
   fmt::print("\nmemory for a context of {} tokens (trained for {}), without working buffers:\n", context,
              info.trained_context);
-  fmt::print("  weights  {:>11}\n  KV cache {:>11}\n  total    {:>11}\n", in_binary_units(weight_bytes),
-             in_binary_units(cache_bytes), in_binary_units(static_cast<double>(weight_bytes) + cache_bytes));
+  fmt::print("  weights  {:>11}\n  KV cache {:>11}\n", in_binary_units(weight_bytes), in_binary_units(pages));
+  if (states > 0) fmt::print("  states   {:>11}\n", in_binary_units(states));
+  fmt::print("  total    {:>11}\n", in_binary_units(static_cast<double>(weight_bytes) + pages + states));
 }
 
 // A sound file is worth looking at even if its model cannot be run.

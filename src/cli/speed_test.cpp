@@ -21,11 +21,12 @@ EngineOptions engine_options(const Workload& workload, const CacheTypes& types) 
   return {.context = static_cast<int>(context),
           .pages = pages_for(static_cast<int>(context)) * workload.streams,
           .max_sequences = workload.streams,
+          .kept_sequences = workload.streams,
           .cache_types = types};
 }
 
 Request greedy(std::vector<int32_t> prompt, int max_tokens) {
-  return {.prompt = std::move(prompt), .max_tokens = max_tokens, .sampling = {.temperature = 0}};
+  return {.prompt = std::move(prompt), .max_tokens = max_tokens, .sampling = {.temperature = 0}, .snapshots = false};
 }
 
 }  // namespace

@@ -88,13 +88,16 @@ StepShape EncoderRunner::shape_of(int tokens, int sequences) const {
 Plan EncoderRunner::plan(const StepShape& shape) const {
   Graph graph;
   const InputLayout at = packer_.layout(shape);
-  Batch batch = at.batch(graph, *inputs_, shape, model_.info().layers.size());
+  const InputTensors inputs = packer_.tensors(graph, *inputs_, shape);
+  Batch batch{.tokens = inputs.tokens,
+              .positions = inputs.full.sequences.positions,
+              .layers = std::vector(model_.info().layers.size(), inputs.full)};
   batch.token_types = graph.external(*token_types_, Type::I32, shape.tokens);
   batch.classify = pooling_ == Pooling::rank;
   if (pooling_ == Pooling::last) {
     batch.output_rows = graph.external(*inputs_, Type::I32, shape.outputs, at.output_rows * sizeof(int32_t));
   } else if (!every_row_) {
-    batch.output_rows = slice(batch.layers[0].sequences.row_starts, 0, 0, shape.sequences);
+    batch.output_rows = slice(inputs.full.sequences.row_starts, 0, 0, shape.sequences);
   }
   for (size_t layer = 0; layer < batch.layers.size(); ++layer) {
     const Shape cache = std::get<PagedCache>(model_.info().layers[layer]).keys(std::ssize(pages_));

@@ -9,14 +9,17 @@ namespace wayra {
 Engine::Engine(const Model& model, Device& device, const EngineOptions& options)
     : vocabulary_(model.info().vocabulary),
       asynchronous_(device.info().asynchronous),
-      runner_(model, device, runner_options(options)),
-      scheduler_({.context = options.context,
-                  .pages = runner_.options().pages,
-                  .max_sequences = options.max_sequences,
-                  .max_tokens = runner_.max_tokens(),
-                  .share_prefixes = options.share_prefixes,
-                  .deterministic = options.deterministic}),
+      runner_(model, device, runner_options(model.info(), options, device.info().prefill_chunk)),
+      scheduler_(
+          {.context = options.context,
+           .pages = runner_.options().pages,
+           .max_sequences = options.max_sequences,
+           .max_tokens = runner_.max_tokens(),
+           .share_prefixes = options.share_prefixes,
+           .deterministic = options.deterministic,
+           .rolling = {widest_window(model.info()), runner_.options().window_pages, runner_.options().state_slots}}),
       picker_(vocabulary_) {
+  runner_.prepare();
   if (options.speculation.enabled()) speculator_.emplace(options.speculation, runner_, vocabulary_, device);
 }
 

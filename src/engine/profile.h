@@ -17,7 +17,8 @@ struct Traffic {
   size_t weights = 0;
   size_t activations = 0;
   size_t per_cached_token = 0;
-  int window = 0;  // of the attention that reads the cache
+  size_t per_sequence = 0;  // of recurrent states
+  int window = 0;           // of the attention that reads the cache
 
   size_t weights_and_cache(const StepInput& input) const;
 };

@@ -25,6 +25,8 @@ struct Request {
   std::optional<int> top_logprobs;         // asks for Event::logprobs, with 0 to kMaxTopLogprobs alternatives
   std::shared_ptr<Constraint> constraint;  // this request's alone
   bool reuse_cache = true;                 // false computes the whole prompt
+  // For a windowed or recurrent model: false keeps no place to go back to but the request's start and its end.
+  bool snapshots = true;
 
   // Throws PromptTooLong, or an Error that names what else is wrong.
   void validate(int64_t vocabulary, int context) const;

@@ -29,20 +29,11 @@ RunnerOptions completed(RunnerOptions options, const ModelInfo& model) {
   return options;
 }
 
-int step_capacity(const RunnerOptions& options, int prefill_chunk) {
-  const int64_t cache_tokens = int64_t{options.context} * options.max_sequences;
-  return std::max(static_cast<int>(std::min<int64_t>(prefill_chunk, cache_tokens)), options.max_sequences);
-}
-
 }  // namespace
 
-size_t page_bytes(const ModelInfo& model, const CacheTypes& types) {
-  size_t bytes = 0;
-  for (const LayerMemory& memory : model.layers) {
-    const auto& layer = std::get<PagedCache>(memory);
-    bytes += byte_size(types.keys, layer.keys(1)) + byte_size(types.values, layer.values(1));
-  }
-  return bytes;
+int RunnerOptions::max_tokens(int prefill_chunk) const {
+  const int64_t cache_tokens = int64_t{context} * max_sequences;
+  return std::max(static_cast<int>(std::min<int64_t>(prefill_chunk, cache_tokens)), max_sequences);
 }
 
 std::byte* StepResult::Download::data() {
@@ -76,29 +67,24 @@ Runner::Runner(const Model& model, Device& device, const RunnerOptions& options)
     : model_(model),
       device_(device),
       options_(completed(options, model.info())),
-      max_tokens_(step_capacity(options_, device.info().prefill_chunk)),
-      packer_(options_.max_outputs, options_.context) {
-  for (const LayerMemory& memory : model.info().layers) {
-    const auto& layer = std::get<PagedCache>(memory);
-    keys_.push_back(device.allocate(byte_size(options_.cache_types.keys, layer.keys(options_.pages))));
-    values_.push_back(device.allocate(byte_size(options_.cache_types.values, layer.values(options_.pages))));
-  }
+      max_tokens_(options_.max_tokens(device.info().prefill_chunk)),
+      packer_(options_.max_outputs, options_.context, {options_.window_pages > 0, is_recurrent(model.info())}),
+      caches_(model, device, options_.cache_sizes()) {
   const int sequences = options_.max_sequences;
-  const int outputs = std::min(options_.max_outputs, max_tokens_);
-  const StepShape prefill{Phase::prefill, max_tokens_, sequences, outputs};
-  const int decode_rows = std::min(sequences + kReplayRows, max_tokens_);
-  const StepShape decode{Phase::decode, decode_rows, sequences, std::min(outputs, decode_rows), true, true};
+  const StepShape prefill = largest(Phase::prefill);
+  const StepShape decode = largest(Phase::decode);
   const auto masked = [](StepShape shape) {
     shape.masked = true;
     return shape;
   };
-  inputs_ = device.allocate(packer_.layout(masked(prefill)).end * sizeof(int32_t));
-  logits_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, outputs}));
-  biases_ = device.allocate(byte_size(Type::F32, {model.info().vocabulary, sequences}));
-  masks_ = device.allocate(mask_words(model.info().vocabulary) * sequences * sizeof(uint32_t));
+  const auto allocate = [&](size_t bytes) { return allocate_beside({WeightRole::Kind::output}, model, device, bytes); };
+  inputs_ = allocate(packer_.layout(masked(prefill)).end * sizeof(int32_t));
+  logits_ = allocate(byte_size(Type::F32, {model.info().vocabulary, prefill.outputs}));
+  biases_ = allocate(byte_size(Type::F32, {model.info().vocabulary, sequences}));
+  masks_ = allocate(mask_words(model.info().vocabulary) * sequences * sizeof(uint32_t));
   Graph sampling;
   build_masked_sampling(sampling, masked(decode));
-  scratch_ = device.allocate(
+  scratch_ = allocate(
       std::max({scratch_bytes(prefill), scratch_bytes(decode), Plan(sampling, device, Phase::decode).scratch_bytes()}));
 }
 
@@ -107,6 +93,10 @@ Runner::~Runner() {
     wait_for_device();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more
   }
+}
+
+void Runner::prepare() {
+  for (const Phase phase : {Phase::prefill, Phase::decode}) compiled(largest(phase));
 }
 
 StepResult Runner::run(const StepInput& input) {
@@ -155,6 +145,13 @@ void Runner::set_bias(int row, std::span<const float> bias) {
   device_.upload(*biases_, static_cast<size_t>(row) * bias.size_bytes(), std::as_bytes(bias));
 }
 
+StepShape Runner::largest(Phase phase) const {
+  const int sequences = options_.max_sequences;
+  const bool decodes = phase == Phase::decode;
+  const int rows = decodes ? std::min(sequences + kReplayRows, max_tokens_) : max_tokens_;
+  return {phase, rows, sequences, std::min(options_.max_outputs, rows), decodes, decodes};
+}
+
 StepShape Runner::check(const StepInput& input) const {
   StepShape shape{.phase = input.phase, .sequences = static_cast<int>(input.sequences.size())};
   for (const SequenceInput& sequence : input.sequences) {
@@ -162,6 +159,8 @@ StepShape Runner::check(const StepInput& input) const {
                 pages_for(sequence.end()) <= std::ssize(sequence.pages),
             "positions {} up to {} do not fit {} pages in a context of {}", sequence.position, sequence.end(),
             sequence.pages.size(), options_.context);
+    require(options_.window_pages == 0 || pages_for(sequence.end()) <= std::ssize(sequence.window_pages),
+            "positions up to {} do not fit {} window pages", sequence.end(), sequence.window_pages.size());
     require(sequence.outputs >= 0 && sequence.outputs <= sequence.length(), "{} tokens cannot give {} outputs",
             sequence.length(), sequence.outputs);
     require(input.phase == Phase::decode || !sequence.previous_output, "only a decode step takes a previous output");
@@ -178,24 +177,17 @@ StepShape Runner::check(const StepInput& input) const {
   return shape;
 }
 
-void Runner::add_caches(Graph& graph, Batch& batch) const {
-  for (size_t layer = 0; layer < keys_.size(); ++layer) {
-    const auto& cache = std::get<PagedCache>(model_.info().layers[layer]);
-    batch.layers[layer].keys = graph.external(*keys_[layer], options_.cache_types.keys, cache.keys(options_.pages));
-    batch.layers[layer].values =
-        graph.external(*values_[layer], options_.cache_types.values, cache.values(options_.pages));
-  }
-}
-
 Tensor Runner::input_words(Graph& graph, size_t first, const Shape& extents) const {
   return graph.external(*inputs_, Type::I32, extents, first * sizeof(int32_t));
 }
 
 void Runner::build(Graph& graph, const StepShape& shape) const {
   const InputLayout at = packer_.layout(shape);
-  Batch batch = at.batch(graph, *inputs_, shape, keys_.size());
-  batch.context = options_.context;
-  add_caches(graph, batch);
+  const InputTensors inputs = packer_.tensors(graph, *inputs_, shape);
+  Batch batch{.tokens = inputs.tokens,
+              .positions = inputs.full.sequences.positions,
+              .layers = caches_.layers(graph, inputs.full, inputs.windowed),
+              .context = options_.context};
   if (shape.phase == Phase::decode) {
     const Tensor ids = input_words(graph, 0, {1, static_cast<int64_t>(at.tokens) + shape.tokens});
     batch.tokens = reshape(get_rows(ids, input_words(graph, at.sources, shape.tokens)), shape.tokens);
@@ -252,7 +244,7 @@ Runner::Compiled& Runner::compiled(const StepShape& shape) {
     // Rare: a smaller step can need more than the largest, if the device declines to fuse it.
     wait_for_device();
     compiled_.clear();
-    scratch_ = device_.allocate(needed);
+    scratch_ = allocate_beside({WeightRole::Kind::output}, model_, device_, needed);
   }
   if (compiled_.size() == kSpareExecutables + options_.max_sequences) {
     wait_for_device();

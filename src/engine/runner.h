@@ -9,22 +9,15 @@
 #include <vector>
 
 #include "device/device.h"
+#include "engine/layer_caches.h"
 #include "engine/profile.h"
 #include "engine/step_input.h"
 #include "models/model.h"
 
 namespace wayra {
 
-struct CacheTypes {
-  Type keys = Type::F16;
-  Type values = Type::F16;
-};
-
 // Slots are numbered in 32 bits.
 inline constexpr int kMaxCacheTokens = 1 << 30;
-
-// Device memory that one page of every layer's cache takes.
-size_t page_bytes(const ModelInfo& model, const CacheTypes& types);
 
 struct RunnerOptions {
   int context = 0;        // the most tokens in one sequence
@@ -32,6 +25,11 @@ struct RunnerOptions {
   int max_sequences = 1;  // in a step
   int max_outputs = 1;    // rows of logits in a step; raised to `max_sequences`
   CacheTypes cache_types;
+  int window_pages = 0;  // for windowed layers; with 0 they use the others' pages, and keep every token
+  int state_slots = 1;   // for recurrent layers
+
+  CacheSizes cache_sizes() const { return {cache_types, pages, window_pages, state_slots}; }
+  int max_tokens(int prefill_chunk) const;  // in a step
 };
 
 // The outputs of a queued step, numbered through its sequences in order. Asking for one waits for the step.
@@ -71,6 +69,9 @@ class Runner {
   const RunnerOptions& options() const { return options_; }
   int max_tokens() const { return max_tokens_; }  // in a step
 
+  // Compiles the largest steps now, so that the back end takes its own workspace and tells what it declines.
+  void prepare();
+
   // Queues one step. `input` may be reused at once.
   StepResult run(const StepInput& input);
 
@@ -104,8 +105,8 @@ class Runner {
     std::unique_ptr<Executable> masked_sampling;
   };
 
+  StepShape largest(Phase phase) const;
   StepShape check(const StepInput& input) const;
-  void add_caches(Graph& graph, Batch& batch) const;
   Tensor input_words(Graph& graph, size_t first, const Shape& extents) const;
   void build(Graph& graph, const StepShape& shape) const;
   void build_sampling(Graph& graph, Tensor logits, const StepShape& shape) const;
@@ -123,7 +124,7 @@ class Runner {
   RunnerOptions options_;
   int max_tokens_;
   InputPacker packer_;
-  std::vector<std::unique_ptr<Buffer>> keys_, values_;
+  LayerCaches caches_;
   std::unique_ptr<Buffer> inputs_, logits_, biases_, masks_, scratch_;
   std::vector<uint32_t> uploaded_masks_;  // what `masks_` begins with
   std::list<Compiled> compiled_;          // the last used first

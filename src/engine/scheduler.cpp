@@ -11,12 +11,21 @@ namespace {
 // While others decode, a prompt step is cut to this part of a full one, since they wait for it.
 constexpr int kBusyChunkDivisor = 4;
 
+// At the end of a prompt. Chat templates begin a reply with tokens, such as an empty thought, that later turns lack.
+constexpr int kRewrittenTokens = 16;
+
+constexpr int kNever = std::numeric_limits<int>::max();
+
 bool in_prompt(const Scheduler::Sequence& sequence) { return sequence.computed < sequence.prompt_end; }
+bool takes_snapshots(const Scheduler::Sequence& sequence) {
+  return sequence.request.snapshots && sequence.request.reuse_cache;
+}
 int shared_tokens(const Scheduler::Sequence& sequence) { return static_cast<int>(sequence.table.shared) * kPageTokens; }
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(static_cast<size_t>(options.pages)) {
+Scheduler::Scheduler(const SchedulerOptions& options)
+    : options_(options), rolling_(options.rolling, kPageTokens), cache_(static_cast<size_t>(options.pages)) {
   for (int seat = options.max_sequences - 1; seat >= 0; --seat) free_seats_.push_back(seat);
 }
 
@@ -46,6 +55,7 @@ int Scheduler::submit(SequenceId id, Request request) {
       request.max_tokens < 0 ? std::numeric_limits<int64_t>::max() : int64_t{size} + request.max_tokens;
   sequence.tokens = std::move(request.prompt);
   sequence.request = std::move(request);
+  sequence.branch = 0;
   sequence.progress = {.cached_tokens = sequence.computed};
   sequence.turn = next_number_++;
   sequence.state = State::waiting;
@@ -61,6 +71,7 @@ void Scheduler::cancel(SequenceId id) {
 }
 
 bool Scheduler::schedule(Step& step) {
+  rolling_.begin_step();
   for (Sequence* sequence : running_) publish(*sequence);
   for (Sequence* sequence : running_) adopt(*sequence);
   grow_or_preempt();
@@ -89,7 +100,12 @@ int Scheduler::reserve_draft(SequenceId id, int tokens) {
   Sequence& sequence = find(id);
   const size_t held = sequence.table.pages.size();
   const auto room = static_cast<int>(held + cache_.available()) * kPageTokens;
-  const int end = std::min({sequence.computed + tokens, reply_end(sequence) - 1, room});
+  int end = std::min({sequence.computed + tokens, reply_end(sequence) - 1, room});
+  if (options_.rolling.any()) end = std::min(end, round_up(sequence.computed, kPageTokens));  // for its snapshot
+  if (rolling_.has_states()) {
+    sequence.draft_slots = rolling_.lend_slots(end - sequence.computed);
+    end = sequence.computed + static_cast<int>(sequence.draft_slots.size());
+  }
   cache_.resize(sequence.table, std::max<size_t>(held, pages_for(end)));
   return end - sequence.computed;
 }
@@ -111,6 +127,10 @@ void Scheduler::accept(Event& event) {
   } else {
     sequence.tokens.push_back(*event.token);
     sequence.computed += event.foreseen ? 1 : 0;
+    if (event.foreseen && rolling_.has_states()) {
+      rolling_.move_to_slot(sequence.rolling, sequence.draft_slots.front());
+      sequence.draft_slots.erase(sequence.draft_slots.begin());
+    }
     if (std::ranges::find(end_tokens, *event.token) != end_tokens.end()) {
       event.finish = Finish::end_token;
     } else if (!event.finish && sequence.length() == reply_end(sequence)) {
@@ -147,6 +167,7 @@ int Scheduler::reusable_tokens(const Sequence& sequence, const Request& request)
 void Scheduler::admit() {
   while (!waiting_.empty() && !free_seats_.empty()) {
     Sequence& sequence = *waiting_.front();
+    if (options_.rolling.any()) keep_cache(sequence, sequence.computed);  // its snapshot may have been evicted since
     adopt(sequence);
     const auto pages = static_cast<size_t>(pages_for(sequence.length()));
     const auto spare = std::ranges::count_if(running_, [&](const Sequence* other) {
@@ -160,6 +181,7 @@ void Scheduler::admit() {
     sequence.last_output = -1;
     sequence.seat = free_seats_.back();
     free_seats_.pop_back();
+    if (options_.rolling.any()) resume(sequence);
   }
 }
 
@@ -192,6 +214,7 @@ void Scheduler::grow_or_preempt() {
     }
     Sequence& youngest = *running_.back();
     stop(youngest);
+    keep_cache(youngest, std::min(youngest.computed, youngest.length() - 1));
     youngest.state = State::waiting;
     youngest.turn = next_number_++;  // a token that is on its way is dropped, and drawn again
     ++youngest.progress.preemptions;
@@ -205,8 +228,7 @@ void Scheduler::fill_decode(Step& step) {
   for (Sequence* sequence : running_) {
     if (!in_reply(*sequence)) continue;
     const int replayed = std::clamp(sequence->length() - 1 - sequence->computed, 0, spare);
-    add_to_step(*sequence, 1 + replayed, step);
-    spare -= replayed;
+    spare -= std::max(add_to_step(*sequence, 1 + replayed, step) - 1, 0);
   }
 }
 
@@ -218,18 +240,31 @@ void Scheduler::fill_prefill(Step& step, int room) {
     for (Sequence* sequence : running_) {
       const int left = sequence->prompt_end - sequence->computed;
       if (left <= 0 || room == 0 || (short_only && left > room - reserved)) continue;
-      const auto leads = [&](const Sequence* other) { return computes_next_page_of(*other, *sequence); };
+      const auto leads = [&](const Sequence* other) {
+        if (other == sequence) return true;
+        return options_.rolling.any() ? prepares_snapshot_for(*other, *sequence)
+                                      : computes_next_page_of(*other, *sequence);
+      };
       if (std::ranges::any_of(added, leads)) continue;
-      add_to_step(*sequence, std::min(room, left), step);
-      room -= std::min(room, left);
-      added.push_back(sequence);
+      const int tokens = add_to_step(*sequence, std::min(room, left), step);
+      room -= tokens;
+      if (tokens > 0) added.push_back(sequence);
     }
   }
 }
 
-void Scheduler::add_to_step(Sequence& sequence, int tokens, Step& step) {
+// Returns how many of the tokens it took. The first sequence of a step always gets a slot, since there is one to spare.
+int Scheduler::add_to_step(Sequence& sequence, int tokens, Step& step) {
   const SamplingOptions& sampling = sequence.request.sampling;
   SequenceInput input{.position = sequence.computed, .pages = sequence.table.pages};
+  if (options_.rolling.any()) {
+    input.state = sequence.rolling.slot;
+    if (!rolling_.own_slot(sequence.rolling)) return 0;
+    tokens = std::min(tokens, step_limit(sequence) - sequence.computed);
+    rolling_.move_window(sequence.rolling, sequence.computed, sequence.computed + tokens);
+    input.window_pages = sequence.rolling.pages;
+    input.next_state = sequence.rolling.slot;
+  }
   if (sequence.computed < sequence.length()) {
     input.tokens = std::span(sequence.tokens).subspan(sequence.computed, tokens);
   } else {
@@ -245,26 +280,35 @@ void Scheduler::add_to_step(Sequence& sequence, int tokens, Step& step) {
   if (!sequence.progress.first_step) sequence.progress.first_step = std::chrono::steady_clock::now();
   step.tickets.push_back({sequence.id, sequence.turn, input.outputs > 0 && sequence.last_output < 0});
   step.input.sequences.push_back(input);
+  return tokens;
 }
 
 // A step that was queued early may yet write to the pages given back here. It does so before their next holder can.
 void Scheduler::stop(Sequence& sequence) {
   publish(sequence);
-  keep_cache(sequence, std::min(sequence.computed, sequence.length() - 1));
+  if (options_.rolling.any()) {
+    // A state cannot give back the last token, which a step that was queued early has taken in.
+    if (sequence.computed > 0)
+      sequence.snapshots.add(rolling_.take_snapshot(sequence.rolling, sequence.computed), false);
+    sequence.snapshots.publish(cache_, sequence.table, true);
+    rolling_.release(sequence.rolling);
+  }
+  keep_cache(sequence, std::min(sequence.computed, sequence.length() - (options_.rolling.any() ? 0 : 1)));
   std::erase(running_, &sequence);
   free_seats_.push_back(sequence.seat);
   sequence.state = State::idle;
 }
 
 void Scheduler::keep_cache(Sequence& sequence, int tokens) {
+  if (options_.rolling.any()) tokens = sequence.snapshots.rewind(tokens, sequence.table);
   // A shared page cannot be written on from its middle.
   sequence.computed = tokens < shared_tokens(sequence) ? tokens / kPageTokens * kPageTokens : tokens;
   cache_.resize(sequence.table, static_cast<size_t>(pages_for(sequence.computed)));
 }
 
-// The first page that the sequence does not share yet, if it could. Its last token has to give logits, so is left out.
-std::optional<PageContent> Scheduler::next_page(const Sequence& sequence) const {
-  const int first = shared_tokens(sequence);
+// If the sequence could share it. Its last token has to give logits, so is left out.
+std::optional<PageContent> Scheduler::page_of(const Sequence& sequence, size_t index) const {
+  const int first = static_cast<int>(index) * kPageTokens;
   if (!options_.share_prefixes || !sequence.request.reuse_cache || first + kPageTokens >= sequence.length()) {
     return std::nullopt;
   }
@@ -272,11 +316,14 @@ std::optional<PageContent> Scheduler::next_page(const Sequence& sequence) const 
   return PageContent{std::span(sequence.tokens).subspan(first, kPageTokens), options_.deterministic ? prefilled : 0};
 }
 
+// The first that it does not share yet.
+std::optional<PageContent> Scheduler::next_page(const Sequence& sequence) const {
+  return page_of(sequence, sequence.table.shared);
+}
+
 // If so, `sequence` need only wait a step and adopt it.
 bool Scheduler::computes_next_page_of(const Sequence& leader, const Sequence& sequence) const {
-  const size_t shared = sequence.table.shared;
-  if (leader.table.shared != shared) return false;
-  if (shared > 0 && leader.table.pages[shared - 1] != sequence.table.pages[shared - 1]) return false;
+  if (leader.table.last_shared() != sequence.table.last_shared()) return false;
   const std::optional<PageContent> theirs = next_page(leader);
   const std::optional<PageContent> ours = next_page(sequence);
   return theirs && ours && theirs->variant == ours->variant && std::ranges::equal(theirs->tokens, ours->tokens);
@@ -286,18 +333,89 @@ bool Scheduler::computes_next_page_of(const Sequence& leader, const Sequence& se
 void Scheduler::publish(Sequence& sequence) {
   while (shared_tokens(sequence) + kPageTokens <= sequence.computed) {
     const std::optional<PageContent> content = next_page(sequence);
-    if (!content) return;
+    if (!content) break;
     cache_.publish(sequence.table, *content);
   }
+  if (options_.rolling.any()) take_snapshots(sequence);
 }
 
 void Scheduler::adopt(Sequence& sequence) {
+  if (options_.rolling.any()) return adopt_snapshot(sequence);
   for (auto content = next_page(sequence); content && cache_.adopt(sequence.table, *content);) {
     const int gained = std::max(0, shared_tokens(sequence) - sequence.computed);
     sequence.computed += gained;
     if (sequence.progress.preemptions == 0) sequence.progress.cached_tokens += gained;
     content = next_page(sequence);
   }
+}
+
+// The first place after `position` for a snapshot that lasts. Only those at the end of a page can be shared.
+int Scheduler::next_snapshot(const Sequence& sequence, int position) const {
+  if (!takes_snapshots(sequence)) return kNever;
+  const int unit = options_.share_prefixes ? kPageTokens : 1;
+  int next = kNever;
+  for (const int wanted : {sequence.branch, sequence.prompt_end - kRewrittenTokens, sequence.prompt_end}) {
+    if (wanted / unit * unit > position) next = std::min(next, wanted / unit * unit);
+  }
+  return next;
+}
+
+// A step leaves a recurrent state only for its end, so it has to end where a snapshot is due.
+int Scheduler::step_limit(const Sequence& sequence) const {
+  const int limit = rolling_.has_states() ? next_snapshot(sequence, sequence.computed) : kNever;
+  return in_prompt(sequence) ? limit : std::min(limit, round_up(sequence.computed + 1, kPageTokens));
+}
+
+// If so, `sequence` need only wait and adopt it.
+bool Scheduler::prepares_snapshot_for(const Sequence& leader, const Sequence& sequence) const {
+  if (!next_page(leader) || !next_page(sequence)) return false;
+  const int position = next_snapshot(leader, leader.reviewed);
+  return position > sequence.computed && position < std::min(leader.length(), sequence.length()) &&
+         std::equal(leader.tokens.begin(), leader.tokens.begin() + position, sequence.tokens.begin());
+}
+
+// Those that the sequence's last step has reached. Only then can it leave the pages behind its window.
+void Scheduler::take_snapshots(Sequence& sequence) {
+  const auto take = [&](int position, bool passing) {
+    sequence.snapshots.add(rolling_.take_snapshot(sequence.rolling, position), passing);
+  };
+  const int computed = sequence.computed;
+  for (int at = next_snapshot(sequence, sequence.reviewed); at <= computed; at = next_snapshot(sequence, at)) {
+    take(at, false);
+  }
+  if (takes_snapshots(sequence) && computed > sequence.reviewed && computed % kPageTokens == 0) take(computed, true);
+  sequence.reviewed = computed;
+  sequence.snapshots.drop_passed(sequence.length());
+  sequence.snapshots.publish(cache_, sequence.table, false);
+  rolling_.move_window(sequence.rolling, computed, computed);
+}
+
+// Shared pages are of use only as far as the last one that has a snapshot.
+void Scheduler::adopt_snapshot(Sequence& sequence) {
+  std::shared_ptr<Snapshot> best;
+  std::optional<int32_t> page = sequence.table.last_shared();
+  for (size_t index = sequence.table.shared;; ++index) {
+    const int position = static_cast<int>(index) * kPageTokens;
+    if (page && position > sequence.computed) {
+      sequence.branch = position;
+      if (const auto& snapshot = cache_.snapshot_after(*page); snapshot && !snapshot->evicted()) best = snapshot;
+    }
+    const std::optional<PageContent> content = page_of(sequence, index);
+    page = content ? cache_.find(page, *content) : std::nullopt;
+    if (!page) break;
+  }
+  if (!best) return;
+  while (shared_tokens(sequence) < best->position()) cache_.adopt(sequence.table, next_page(sequence).value());
+  if (sequence.progress.preemptions == 0) sequence.progress.cached_tokens += best->position() - sequence.computed;
+  sequence.computed = best->position();
+  sequence.snapshots.add(best, false);
+  if (sequence.state == State::running) resume(sequence);
+}
+
+void Scheduler::resume(Sequence& sequence) {
+  sequence.snapshots.resume(rolling_, sequence.rolling);
+  sequence.reviewed = sequence.computed;
+  if (!sequence.progress.first_step) sequence.progress.cached_tokens = sequence.computed;
 }
 
 }  // namespace wayra

@@ -9,6 +9,7 @@
 
 #include "cache/prefix_cache.h"
 #include "engine/request.h"
+#include "engine/snapshot_list.h"
 #include "engine/step_input.h"
 
 namespace wayra {
@@ -20,12 +21,17 @@ struct SchedulerOptions {
   int max_tokens = 0;     // in a step
   bool share_prefixes = false;
   bool deterministic = false;  // reuses only what was computed in the phase that the request would compute it in
+  RollingSizes rolling;        // enough for `max_sequences` and one step; snapshots take the rest
 };
 
 // Decides what each step computes, and which pages each sequence holds. It knows no model and no device.
 //
 // Requests start in order of arrival, and take pages as they grow. When there are none, the youngest is pre-empted: it
 // waits, then computes its tokens again, each in its own phase. Prompt steps and decode steps take turns.
+//
+// A windowed or recurrent model can go on only from a snapshot. These are taken shortly before the end of a prompt,
+// where a chat template may later write something else; at that end; where a prompt leaves the tree of shared pages;
+// at the latest full page; and wherever a request stops.
 class Scheduler {
  public:
   enum class State : uint8_t { idle, waiting, running };
@@ -50,6 +56,13 @@ class Scheduler {
     int seat = 0;          // below `max_sequences`, and unique among running sequences
     int last_output = -1;  // its row in the last step that gave it one; -1 until it has had one in this seat
     Progress progress;
+
+    // Only for a windowed or recurrent model.
+    Rolling rolling;  // while it runs
+    SnapshotList snapshots;
+    int reviewed = 0;                  // the snapshots up to this position have been taken
+    int branch = 0;                    // where its tokens leave the tree, if that has no snapshot there
+    std::vector<int32_t> draft_slots;  // for the states after the drafted tokens that are not yet accepted
 
     int length() const { return static_cast<int>(tokens.size()); }
   };
@@ -79,14 +92,15 @@ class Scheduler {
   const std::vector<Sequence*>& running() const { return running_; }
   const Sequence& sequence(SequenceId id) const { return sequences_.at(id); }
   const PrefixCache& cache() const { return cache_; }
+  const RollingCache& rolling_cache() const { return rolling_; }
   int64_t preemptions() const { return preemptions_; }
 
   // Fills in the next step, or returns false if there is nothing to compute. The outputs of the step before may still
   // be awaited, if they are sampled on the device; all earlier ones must have been accepted.
   bool schedule(Step& step);
 
-  // Takes free pages for drafted tokens after those just scheduled, and returns how many have room. The sequence's
-  // pages may move in memory.
+  // Takes free pages and `draft_slots` for drafted tokens after those just scheduled, and returns how many have room.
+  // The sequence's pages may move in memory.
   int reserve_draft(SequenceId id, int tokens);
 
   // Null if the ticket's request has ended or been pre-empted since.
@@ -107,16 +121,25 @@ class Scheduler {
   void grow_or_preempt();
   void fill_decode(Step& step);
   void fill_prefill(Step& step, int room);
-  void add_to_step(Sequence& sequence, int tokens, Step& step);
+  int add_to_step(Sequence& sequence, int tokens, Step& step);
   void stop(Sequence& sequence);
   void keep_cache(Sequence& sequence, int tokens);
 
+  std::optional<PageContent> page_of(const Sequence& sequence, size_t index) const;
   std::optional<PageContent> next_page(const Sequence& sequence) const;
   bool computes_next_page_of(const Sequence& leader, const Sequence& sequence) const;
   void publish(Sequence& sequence);
   void adopt(Sequence& sequence);
 
+  int next_snapshot(const Sequence& sequence, int position) const;
+  int step_limit(const Sequence& sequence) const;
+  bool prepares_snapshot_for(const Sequence& leader, const Sequence& sequence) const;
+  void take_snapshots(Sequence& sequence);
+  void adopt_snapshot(Sequence& sequence);
+  void resume(Sequence& sequence);
+
   SchedulerOptions options_;
+  RollingCache rolling_;  // outlives the snapshots in the members below
   PrefixCache cache_;
   std::unordered_map<SequenceId, Sequence> sequences_;
   std::deque<Sequence*> waiting_;

@@ -29,7 +29,7 @@ double seconds_between(Clock::time_point start, Clock::time_point end) {
 class Service::Loop {
  public:
   Loop(const Model& model, Device& device, const ServiceOptions& options)
-      : options_{plan_memory(model, device, options.engine), options.max_waiting, options.stall_after},
+      : options_{plan_memory(model, device, options.engine).options, options.max_waiting, options.stall_after},
         vocabulary_(model.info().vocabulary),
         engine_(model, device, options_.engine) {
     totals_.pages = published_.pages = options_.engine.pages;

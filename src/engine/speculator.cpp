@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/memory_plan.h"
+
 namespace wayra {
 namespace {
 
@@ -18,9 +20,9 @@ Speculator::Speculator(const SpeculationOptions& options, const Runner& main, in
       max_rows_(std::min(kMaxVerifiedRows, main.max_tokens())),
       seats_(static_cast<size_t>(main.options().max_sequences)) {
   if (options.draft == nullptr) return;
-  const RunnerOptions& sizes = main.options();
-  runner_.emplace(*options.draft, device,
-                  RunnerOptions{.context = sizes.context, .pages = sizes.pages, .cache_types = sizes.cache_types});
+  runner_.emplace(*options.draft, device, draft_runner_options(main.options()));
+  runner_->prepare();
+  recurrent_ = is_recurrent(options.draft->info());
 }
 
 bool Speculator::wants_tokens(const Scheduler& scheduler) {
@@ -38,7 +40,7 @@ void Speculator::extend(Scheduler& scheduler, Scheduler::Step& step) {
   for (size_t index = 0; index < inputs.size(); ++index) {
     SequenceInput& input = inputs[index];
     const Scheduler::Sequence& sequence = scheduler.sequence(step.tickets[index].sequence);
-    if (runner_) {
+    if (runner_ && !recurrent_) {
       // Full pages are computed for the draft model too even while it rests, so this holds for adopted ones as well.
       int& computed = seat_of(sequence).computed;
       computed = std::max(computed, (input.position - max_rows_) / kPageTokens * kPageTokens);
@@ -116,6 +118,7 @@ void Speculator::draft(Scheduler& scheduler, const Scheduler::Sequence& sequence
   input.tokens = seat.rows;
   input.pages = sequence.table.pages;
   input.outputs = static_cast<int>(seat.rows.size());
+  if (!sequence.draft_slots.empty()) input.draft_states = std::span(sequence.draft_slots).first(seat.rows.size() - 1);
 }
 
 // Queues the draft model's steps for the positions below `end`, and returns the last one's result.
@@ -127,7 +130,9 @@ StepResult Speculator::catch_up(const Scheduler::Sequence& sequence, int end, bo
                               .position = computed,
                               .pages = sequence.table.pages,
                               .outputs = predict && computed + count == end ? 1 : 0,
-                              .sampling = kGreedy};
+                              .sampling = kGreedy,
+                              .state = sequence.seat,
+                              .next_state = sequence.seat};
     result = runner_->run({count <= kMaxVerifiedRows ? Phase::decode : Phase::prefill, {input}});
     computed += count;
   }
@@ -139,12 +144,15 @@ void Speculator::draft_with_model(const Scheduler::Sequence& sequence, int lengt
   seat.computed = std::min(seat.computed, sequence.length() - 1);
   std::vector<StepResult> results;
   results.push_back(catch_up(sequence, sequence.length(), true));
+  const auto spare_slot = static_cast<int32_t>(seats_.size());
   while (std::ssize(results) < length) {
     const SequenceInput input{.previous_output = 0,
                               .position = seat.computed++,
                               .pages = sequence.table.pages,
                               .outputs = 1,
-                              .sampling = kGreedy};
+                              .sampling = kGreedy,
+                              .state = results.size() == 1 ? sequence.seat : spare_slot,
+                              .next_state = spare_slot};
     results.push_back(runner_->run({Phase::decode, {input}}));
   }
   for (StepResult& result : results) {
@@ -152,7 +160,8 @@ void Speculator::draft_with_model(const Scheduler::Sequence& sequence, int lengt
     if (token < 0 || token >= vocabulary_) break;
     seat.rows.push_back(token);
   }
-  seat.computed = std::min(seat.computed, sequence.length() + static_cast<int>(seat.rows.size()) - 1);
+  const int kept = recurrent_ ? 0 : static_cast<int>(seat.rows.size()) - 1;
+  seat.computed = std::min(seat.computed, sequence.length() + kept);
 }
 
 }  // namespace wayra

@@ -13,12 +13,10 @@
 
 namespace wayra {
 
-// The most rows of a step with drafts. On a GPU, so few cost little more than one.
-inline constexpr int kMaxVerifiedRows = 8;
-
 // Adds guesses at the next tokens to decode steps, while that pays. A wrong guess costs only time.
 //
-// A draft model's cache has the same page numbers as the main one, so it is shared and freed along with it.
+// A draft model's cache has the same page numbers as the main one, so it is shared and freed along with it. Its
+// recurrent states are not: each seat has one, which takes in known tokens only, from the first of each request.
 class Speculator {
  public:
   Speculator(const SpeculationOptions& options, const Runner& main, int64_t vocabulary, Device& device);
@@ -61,6 +59,7 @@ class Speculator {
   int64_t vocabulary_;
   int max_rows_;
   std::optional<Runner> runner_;
+  bool recurrent_ = false;  // the draft model
   std::vector<Seat> seats_;
   DraftCost lookup_cost_, model_cost_;
   Source last_source_ = kShortMatch;

@@ -34,6 +34,11 @@ struct SequenceInput {
   uint64_t seed = 0;          // with each output's position, gives the `uniform` of its `sampling`
   bool wants_logits = false;  // on the host, even though `sampling` draws from them
 
+  std::span<const int32_t> window_pages;  // as `pages`, if the runner has any; those behind the window are not read
+  int32_t state = 0;                      // the slot of its recurrent states; not read at position 0
+  int32_t next_state = 0;                 // the slot that takes them after its last token but for drafts
+  std::span<const int32_t> draft_states;  // one for each drafted token at the end of `tokens`
+
   int length() const { return previous_output ? 1 : static_cast<int>(tokens.size()); }
   int end() const { return position + length(); }
 };
@@ -60,24 +65,39 @@ struct StepShape {
 // step sampled. The uploaded ids follow, so the two form one table, in which `sources` looks up a decode step's tokens.
 struct InputLayout {
   size_t tokens, sources, slots, positions, row_starts, page_starts, output_rows, bias_rows, mask_rows, settings;
-  size_t pages;  // last, since their number varies
+  size_t window_slots, window_page_starts, loads, saves;  // take no room unless the model needs them
+  size_t pages;                                           // last, since their number varies
   size_t end;
+};
 
-  // The tokens, slots and sequences of a step, as tensors over the input buffer.
-  Batch batch(Graph& graph, Buffer& inputs, const StepShape& shape, size_t layers) const;
+// Which inputs a model's layers need beyond those of the full pages.
+struct ExtraInputs {
+  bool windows = false;
+  bool states = false;
+};
+
+// The inputs of a step that a model reads, as tensors over the input buffer.
+struct InputTensors {
+  Tensor tokens;
+  Batch::Layer full, windowed;  // all but a layer's own caches and states
 };
 
 // Lays a step's inputs out for one upload.
 class InputPacker {
  public:
-  InputPacker(int max_outputs, int context);
+  InputPacker(int max_outputs, int context, const ExtraInputs& extra = {});
 
   InputLayout layout(const StepShape& shape) const;
+  InputTensors tensors(Graph& graph, Buffer& inputs, const StepShape& shape) const;
 
   // The bytes that belong at `layout(shape).tokens`. Valid until the next call.
   std::span<const std::byte> pack(const StepInput& input, const StepShape& shape);
 
  private:
+  int pack_pages(const StepInput& input, bool windowed, const InputLayout& at, int first);
+  void pack_states(const StepInput& input, const InputLayout& at);
+
+  ExtraInputs extra_;
   size_t max_outputs_;
   size_t sequence_pages_;
   std::vector<int32_t> words_;

@@ -13,7 +13,7 @@ namespace wayra {
 namespace {
 
 struct Job {
-  std::string model, output, device, cache = "f32";
+  std::string model, output, device, cache = "f32", value_cache;
   std::vector<int32_t> tokens;
   int chunk = 512;
   int decode = 0;
@@ -25,8 +25,9 @@ void write_logits(const Job& job) {
   const auto device = open_device(job.device, job.options);
   const auto model = load_model(open_model_file(job.model), *device);
   const auto count = static_cast<int>(job.tokens.size());
-  const Type cache = job.cache == "f16" ? Type::F16 : Type::F32;
-  Runner runner(*model, *device, {.context = count, .max_outputs = job.chunk, .cache_types = {cache, cache}});
+  const CacheTypes types{type_from_name(job.cache).value(),
+                         type_from_name(job.value_cache.empty() ? job.cache : job.value_cache).value()};
+  Runner runner(*model, *device, {.context = count, .max_outputs = job.chunk, .cache_types = types});
   // In reverse, so that a back end that ignored the page table would be caught.
   std::vector<int32_t> pages(ceil_div(count, kPageTokens));
   std::iota(pages.rbegin(), pages.rend(), 0);
@@ -59,7 +60,8 @@ int main(int argc, char** argv) try {
   app.add_option("--output", job.output)->required();
   app.add_option("--tokens", job.tokens)->required()->delimiter(',');
   app.add_option("--device", job.device);
-  app.add_option("--cache", job.cache)->check(CLI::IsMember({"f16", "f32"}));
+  app.add_option("--cache", job.cache);
+  app.add_option("--value-cache", job.value_cache, "If it differs from that of the keys");
   app.add_option("--chunk", job.chunk, "Prompt tokens in a step");
   app.add_option("--decode", job.decode, "How many of the last tokens are fed as decode steps");
   app.add_option("--first-output", job.first_output, "The first position whose logits are wanted");

@@ -201,7 +201,7 @@ def test_llama_cpp_tuning_flags_change_nothing(run):
         ("--lora adapter.gguf", "--lora"),
         ("--context-shift", "--context-shift"),
         ("-ptc 5", "-ptc"),
-        ("-ctk q8_0", "-ctk"),
+        ("-ctk q5_1", "-ctk"),
         ("--top-p 1.5", "top-p"),
         ("--temp nan", "temperature"),
         ("-n many", "many"),

@@ -71,6 +71,7 @@ TEST_P(EngineTest, ADecodeTokenCostsOneUploadAndNothingIsRebuilt) {
   Rig rig(GetParam());
   const int allocations = rig.device.allocations;
   const int uploads = rig.device.uploads;
+  rig.device.compilations = 0;
   EXPECT_EQ(rig.finish(rig.start(greedy(10, 150))).tokens.size(), 150);
   EXPECT_EQ(rig.device.allocations, allocations);
   EXPECT_EQ(rig.device.compilations, 2);
@@ -141,6 +142,7 @@ TEST_P(EngineTest, NanFailsItsRequestAndNoOther) {
 
 TEST_P(EngineTest, KeepsABoundedNumberOfExecutables) {
   Rig rig(GetParam());
+  rig.device.compilations = 0;
   for (int prompt = 1; prompt <= 100; ++prompt) rig.finish(rig.start(greedy(prompt, 2)));
   EXPECT_EQ(rig.device.compilations, 101);
   rig.finish(rig.start(greedy(100, 2)));

@@ -12,7 +12,10 @@ constexpr int kRows[] = {TinyModel::kVocabulary, TinyModel::kPositions, kWidth, 
 
 }  // namespace
 
-TinyModel::TinyModel(Device& device, float weight_error) {
+TinyModel::TinyModel(Device& device, float weight_error, const Kinds& kinds) {
+  std::get<PagedCache>(info_.layers[0]).window = kinds.window;
+  if (kinds.window > 0) info_.layers.emplace_back(BorrowedCache{0});
+  if (kinds.recurrent) info_.layers.emplace_back(RecurrentState{{kWidth, 2}, {kWidth, kWidth, 1}});
   std::mt19937 random(7);
   std::normal_distribution<float> normal(0, 0.5F);
   for (const int rows : kRows) {
@@ -40,16 +43,39 @@ Tensor TinyModel::forward(const Batch& batch) const {
   const int64_t tokens = batch.tokens.shape[0];
   Tensor x = get_rows(next_weight(), batch.tokens);
   x = x + get_rows(next_weight(), batch.positions);
-  for (const Batch::Layer& cache : batch.layers) {
+  for (size_t layer = 0; layer < batch.layers.size(); ++layer) {
+    const Batch::Layer& cache = batch.layers[layer];
     const Tensor normed = rms_norm(x, 1e-5F);
+    const op::Attention op{.scale = 0.35F, .window = layer == 1 ? 0 : std::get<PagedCache>(info_.layers[0]).window};
+    if (std::holds_alternative<RecurrentState>(info_.layers[layer])) {
+      x = x + recur(normed, cache);
+      continue;
+    }
+    if (std::holds_alternative<BorrowedCache>(info_.layers[layer])) {
+      const Tensor q = reshape(normed, {kWidth / 2, 2, tokens});
+      x = x + reshape(attention(q, cache.keys, cache.values, cache.sequences, op), {kWidth, tokens});
+      continue;
+    }
     const auto project = [&] { return reshape(matmul(next_weight(), normed), {kWidth / 2, 2, tokens}); };
     const Tensor q = project();
     const Tensor keys = cache_append(cache.keys, project(), cache.slots);
     const Tensor values = cache_append(cache.values, project(), cache.slots);
-    x = x + reshape(attention(q, keys, values, cache.sequences, {.scale = 0.35F}), {kWidth, tokens});
+    x = x + reshape(attention(q, keys, values, cache.sequences, op), {kWidth, tokens});
   }
   if (batch.output_rows) x = get_rows(x, *batch.output_rows);
   return matmul(next_weight(), rms_norm(x, 1e-5F)) + graph.external(*output_bias_, Type::F32, kVocabulary);
+}
+
+// It forgets slowly and weighs much, so a wrong state changes the text.
+Tensor TinyModel::recur(const Tensor& x, const Batch::Layer& layer) const {
+  const int64_t tokens = x.shape[1];
+  const Tensor taps = fill(*x.graph, Type::F32, {3, kWidth}, 0.5, 0.25);
+  const Tensor mixed = short_convolution(x, taps, layer.recurrence, layer.convolution_states);
+  const Tensor heads = reshape(x, {kWidth, 1, tokens});
+  const Tensor recalled =
+      delta_rule(heads, reshape(mixed, heads.shape), heads, fill(*x.graph, Type::F32, {1, tokens}, -0.001),
+                 fill(*x.graph, Type::F32, {1, tokens}, 0.1), layer.recurrence, layer.states, {1e-6F});
+  return scale(reshape(recalled, x.shape), 30);
 }
 
 class FakeDevice::Queued : public Executable {

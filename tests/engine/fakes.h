@@ -10,6 +10,12 @@
 
 namespace wayra {
 
+// What a TinyModel has besides full attention.
+struct Kinds {
+  int window = 0;          // of its first layer, whose cache a later one borrows
+  bool recurrent = false;  // a last layer
+};
+
 // Two layers of attention with random weights: every earlier token and its position sway the next.
 class TinyModel : public Model {
  public:
@@ -18,12 +24,14 @@ class TinyModel : public Model {
   static constexpr int kPositions = 512;
   static constexpr int32_t kPoisonedToken = kVocabulary - 1;  // its embedding is NaN, and it is never predicted
 
-  explicit TinyModel(Device& device, float weight_error = 0);
+  explicit TinyModel(Device& device, float weight_error = 0, const Kinds& kinds = {});
 
   const ModelInfo& info() const override { return info_; }
   Tensor forward(const Batch& batch) const override;
 
  private:
+  Tensor recur(const Tensor& x, const Batch::Layer& layer) const;
+
   static constexpr PagedCache kLayer{kWidth / 2, kWidth / 2, 2};
 
   ModelInfo info_{"tiny", kVocabulary, kPositions, true, {kLayer, kLayer}};

@@ -33,10 +33,10 @@ struct Outcome {
 struct Rig {
   // `draft_error` asks for a draft model, whose weights are that far from the model's.
   explicit Rig(bool asynchronous = false, int chunk = 512, EngineOptions options = {.context = 256},
-               std::optional<float> draft_error = {})
+               std::optional<float> draft_error = {}, const Kinds& kinds = {})
       : device(asynchronous, chunk),
-        model(device),
-        draft(device, draft_error.value_or(0)),
+        model(device, 0, kinds),
+        draft(device, draft_error.value_or(0), kinds),
         engine(model, device, with_draft(options, draft_error ? &draft : nullptr)) {}
 
   static EngineOptions with_draft(EngineOptions options, const Model* draft) {

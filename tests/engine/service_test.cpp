@@ -194,7 +194,7 @@ TEST(MemoryPlan, RefusesACacheThatDoesNotFit) {
   const TinyModel model(device);
   device.free_bytes = 60'000;
   EXPECT_TRUE(fails_saying("a KV cache of 512 tokens takes", [&] { plan_memory(model, device, {.context = 512}); }));
-  EXPECT_EQ(plan_memory(model, device, {.context = 256}).pages, 4);
+  EXPECT_EQ(plan_memory(model, device, {.context = 256}).options.pages, 4);
 }
 
 TEST(MemoryPlan, FitsTheDeviceAndNothingIsAllocatedLater) {
@@ -202,7 +202,8 @@ TEST(MemoryPlan, FitsTheDeviceAndNothingIsAllocatedLater) {
     FakeDevice device(true, 32);
     const TinyModel model(device);
     device.free_bytes = kibibytes << 10;
-    const EngineOptions options = plan_memory(model, device, {.max_sequences = 40, .speculation = {.draft = &model}});
+    const EngineOptions options =
+        plan_memory(model, device, {.max_sequences = 40, .speculation = {.draft = &model}}).options;
     EXPECT_EQ(options.context == TinyModel::kPositions, kibibytes > 250);
     EXPECT_EQ(options.pages, pages_for(options.context) * (kibibytes > 250 ? 40 : 1));
 
