@@ -194,18 +194,33 @@ class AttentionJob final : public Job {
     });
   }
 
+  // Spans are numbered through the batch, and then by cache head.
+  const Row& row_of(int64_t span) const {
+    return *std::ranges::upper_bound(rows_, span / cache_heads_, {}, &Row::end_span);
+  }
+
+  Span span_at(int64_t span) const {
+    const Row& row = row_of(span);
+    const int64_t first = (row.oldest / kSpanPositions + span / cache_heads_ - row.first_span) * kSpanPositions;
+    return {cache_head(row, span % cache_heads_), std::max(first, row.oldest),
+            std::min(first + kSpanPositions, row.position + 1)};
+  }
+
+  // A task takes several spans where there are enough, so that each can fetch the start of the next.
   void attend_spans(int64_t spans) const {
     const int64_t parts = ceil_div(group_, kSpanHeads);
-    workers_.pool().for_each(spans * cache_heads_ * parts, [&](int64_t task, int thread) {
-      const int64_t span = task / parts / cache_heads_;
-      const int64_t shared = task / parts % cache_heads_;
-      const int64_t within = task % parts * kSpanHeads;
-      const int64_t head = shared * group_ + within;
-      const auto row = std::ranges::upper_bound(rows_, span, {}, &Row::end_span);
-      const int64_t first = (row->oldest / kSpanPositions + span - row->first_span) * kSpanPositions;
-      const Queries queries{query(row - rows_.begin(), head), std::min(kSpanHeads, group_ - within), step_.op.soft_cap};
-      attend_span(cache_head(*row, shared), queries, std::max(first, row->oldest),
-                  std::min(first + kSpanPositions, row->position + 1), partial(span, head).data, workers_.own(thread));
+    const int64_t count = spans * cache_heads_ * parts;
+    const int64_t grain = std::clamp<int64_t>(count / workers_.count() / 4, 1, 8);
+    workers_.for_each(count, grain, [&](int64_t index, int thread) {
+      const int64_t span = index / parts;
+      const int64_t within = index % parts * kSpanHeads;
+      const int64_t head = span % cache_heads_ * group_ + within;
+      const bool continues = (index + 1) % grain != 0 && index + 1 < count && (index + 1) % parts == 0;
+      const Span next = continues ? span_at(span + 1) : Span{};
+      const Queries queries{query(&row_of(span) - rows_.data(), head), std::min(kSpanHeads, group_ - within),
+                            step_.op.soft_cap};
+      attend_span(span_at(span), continues ? &next : nullptr, queries, partial(span / cache_heads_, head).data,
+                  workers_.own(thread));
     });
   }
 
@@ -254,7 +269,6 @@ std::unique_ptr<Job> make_append(const step::Plain& step, Workers& workers) {
 }  // namespace
 
 std::unique_ptr<Job> make_attention(const step::SelfAttention& step, Phase phase, Workers& workers) {
-  if (step.q.shape.rows() == 0) return make_job([] {});
   return std::make_unique<AttentionJob>(step, phase, workers);
 }
 

@@ -67,6 +67,13 @@ class CpuDevice final : public HostDevice {
                                         workers_.count(), workers_.count() == 1 ? "" : "s"));
   }
 
+  // Attention hops from page to page of a cache, and would miss an address translation at each hop.
+  std::unique_ptr<Buffer> allocate(size_t bytes) override {
+    std::unique_ptr<Buffer> buffer = HostDevice::allocate(bytes);
+    prefer_huge_pages(buffer->address(), bytes);
+    return buffer;
+  }
+
   std::unique_ptr<Buffer> load_weight(const HostTensor& matrix) override {
     return Weight::load(matrix, arena_, workers_.pool());
   }

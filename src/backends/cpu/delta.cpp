@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backends/cpu/prefetch.h"
 #include "backends/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,39 +17,31 @@ namespace {
 
 constexpr int64_t kSlab = DeltaState::kSlab;
 
-// Two vectors of a state's columns, or what is left of them.
+constexpr int64_t kKeysInStep = 16;  // of the prefetcher
+
+// Two vectors of columns, or what is left of them, in each row of a state.
+template <bool kWhole>
 struct Columns {
-  Columns(const DeltaState& state, int64_t first_column)
-      : keys(state.key_size),
-        first(first_column),
-        count(std::min<int64_t>(2 * kLanes, state.value_size - first)),
-        data(state.memory + first / kSlab * keys * kSlab + first % kSlab) {}
+  Part<kWhole> halves[2];
 
-  int64_t keys, first, count;
+  HWY_INLINE void load(const float* row, Floats (&pair)[2]) const {
+    for (int half = 0; half < 2; ++half) pair[half] = halves[half].load(row);
+  }
+  HWY_INLINE void store(const Floats (&pair)[2], float* row) const {
+    for (int half = 0; half < 2; ++half) halves[half].store(pair[half], row);
+  }
+};
+
+struct StateRows {
   float* data;
+  int64_t stride;
+};
 
-  // Between the two vectors and their places in a dense row of values.
-  HWY_INLINE void read(const float* row, Floats (&pair)[2]) const {
-    HWY_ALIGN float padded[2 * kLanes];
-    row += first;
-    if (count < 2 * kLanes) {
-      std::fill(std::copy_n(row, count, padded), padded + 2 * kLanes, 0.0F);
-      row = padded;
-    }
-    for (int half = 0; half < 2; ++half) pair[half] = hn::LoadU(kF32, row + half * kLanes);
-  }
-
-  HWY_INLINE void write(const Floats (&pair)[2], float* row) const {
-    HWY_ALIGN float padded[2 * kLanes];
-    float* place = count < 2 * kLanes ? padded : row + first;
-    for (int half = 0; half < 2; ++half) hn::StoreU(pair[half], kF32, place + half * kLanes);
-    if (count < 2 * kLanes) std::copy_n(padded, count, row + first);
-  }
-
-  HWY_INLINE Floats get(int64_t key, int half) const { return hn::Load(kF32, data + key * kSlab + half * kLanes); }
-  HWY_INLINE void set(int64_t key, int half, Floats value) const {
-    hn::Store(value, kF32, data + key * kSlab + half * kLanes);
-  }
+// The tokens of one call, ready for use.
+struct Block {
+  std::span<const DeltaToken> tokens;
+  const float *q, *k;  // [token][key]
+  const float* decays;
 };
 
 void scale_to_length(const float* x, int64_t count, float epsilon, float length, float* y) {
@@ -57,38 +50,50 @@ void scale_to_length(const float* x, int64_t count, float epsilon, float length,
 }
 
 // One pass over the columns for each token: it updates them, and meets both its query and the next token's key.
-void advance_columns(const Columns columns, int64_t value_size, std::span<const DeltaToken> tokens, const float* q,
-                     const float* k, const float* decays) {
+template <bool kWhole>
+void advance_columns(const DeltaState& state, int64_t first, Block block, float* save, Prefetcher& ahead) {
+  const int64_t keys = state.key_size;
+  const auto part = [left = state.value_size - first](int64_t start) {
+    return Part<kWhole>{start, static_cast<size_t>(std::clamp<int64_t>(left - start, 0, kLanes))};
+  };
+  const Columns<kWhole> columns{{part(0), part(kLanes)}};
+  const StateRows own{state.memory + first / kSlab * keys * kSlab + first % kSlab, kSlab};
+  StateRows from = state.dense ? StateRows{const_cast<float*>(state.dense) + first, state.value_size} : own;
+
   Floats recalled[2] = {hn::Zero(kF32), hn::Zero(kF32)};  // S' k
-  for (int64_t i = 0; i < columns.keys; ++i) {
-    for (int half = 0; half < 2; ++half) {
-      recalled[half] = hn::MulAdd(columns.get(i, half), hn::Set(kF32, k[i]), recalled[half]);
-    }
+  for (int64_t i = 0; i < keys; ++i) {
+    if (i % kKeysInStep == 0) ahead.step();
+    Floats values[2];
+    columns.load(from.data + i * from.stride, values);
+    for (int half = 0; half < 2; ++half)
+      recalled[half] = hn::MulAdd(values[half], hn::Set(kF32, block.k[i]), recalled[half]);
   }
-  for (const DeltaToken& token : tokens) {
-    const float* next_k = &token == &tokens.back() ? k : k + columns.keys;
-    const Floats decay = hn::Set(kF32, *decays++);
+  for (const DeltaToken& token : block.tokens) {
+    const bool last = &token == &block.tokens.back();
+    const float* next_k = last ? block.k : block.k + keys;
+    const StateRows to = last && save ? StateRows{save + first, state.value_size} : own;
+    const Floats decay = hn::Set(kF32, *block.decays++);
     Floats change[2], output[2];
-    columns.read(token.v, change);
+    columns.load(token.v + first, change);
     for (int half = 0; half < 2; ++half) {
       change[half] = hn::Mul(hn::NegMulAdd(recalled[half], decay, change[half]), hn::Set(kF32, token.beta));
       recalled[half] = output[half] = hn::Zero(kF32);
     }
-    _Pragma("GCC unroll 2") for (int64_t i = 0; i < columns.keys; ++i) {
-      const Floats factors[3] = {hn::Set(kF32, k[i]), hn::Set(kF32, q[i]), hn::Set(kF32, next_k[i])};
+    for (int64_t i = 0; i < keys; ++i) {
+      const Floats factors[3] = {hn::Set(kF32, block.k[i]), hn::Set(kF32, block.q[i]), hn::Set(kF32, next_k[i])};
+      Floats values[2];
+      columns.load(from.data + i * from.stride, values);
       for (int half = 0; half < 2; ++half) {
-        const Floats value = hn::MulAdd(columns.get(i, half), decay, hn::Mul(change[half], factors[0]));
-        columns.set(i, half, value);
-        output[half] = hn::MulAdd(value, factors[1], output[half]);
-        recalled[half] = hn::MulAdd(value, factors[2], recalled[half]);
+        values[half] = hn::MulAdd(values[half], decay, hn::Mul(change[half], factors[0]));
+        output[half] = hn::MulAdd(values[half], factors[1], output[half]);
+        recalled[half] = hn::MulAdd(values[half], factors[2], recalled[half]);
       }
+      columns.store(values, to.data + i * to.stride);
     }
-    columns.write(output, token.output);
-    for (int64_t i = 0; token.save && i < columns.keys; ++i) {
-      columns.write({columns.get(i, 0), columns.get(i, 1)}, token.save + i * value_size);
-    }
-    q += columns.keys;
-    k = next_k;
+    columns.store(output, token.output + first);
+    from = to;
+    block.q += keys;
+    block.k = next_k;
   }
 }
 
@@ -102,19 +107,7 @@ void convolve(std::span<const float* const> rows, const float* taps, int64_t cha
   });
 }
 
-void load_state(const DeltaState& state, const float* saved) {
-  if (saved == nullptr) return void(std::fill_n(state.memory, state.state_floats(), 0.0F));
-  for (int64_t key = 0; key < state.key_size; ++key) {
-    for (int64_t first = 0; first < state.value_size; first += 2 * kLanes) {
-      const Columns columns(state, first);
-      Floats pair[2];
-      columns.read(saved + key * state.value_size, pair);
-      for (int half = 0; half < 2; ++half) columns.set(key, half, pair[half]);
-    }
-  }
-}
-
-void advance_state(const DeltaState& state, std::span<const DeltaToken> tokens) {
+void advance_state(DeltaState& state, std::span<const DeltaToken> tokens, float* save, const float* next) {
   const int64_t keys = state.key_size;
   float* q = state.memory + state.state_floats();
   float* k = q + kDeltaTokens * keys;
@@ -125,9 +118,13 @@ void advance_state(const DeltaState& state, std::span<const DeltaToken> tokens) 
     // A smaller decay leaves nothing that matters, but would make subnormal numbers, which are slow.
     decays[i] = tokens[i].log_decay < -64 ? 0 : std::exp(tokens[i].log_decay);
   }
+  Prefetcher ahead(next, next ? keys * state.value_size * sizeof(float) : 0,
+                   ceil_div(keys, kKeysInStep) * ceil_div<int64_t>(state.value_size, 2 * kLanes));
   for (int64_t first = 0; first < state.value_size; first += 2 * kLanes) {
-    advance_columns(Columns(state, first), state.value_size, tokens, q, k, decays);
+    const bool whole = first + 2 * kLanes <= state.value_size;
+    (whole ? advance_columns<true> : advance_columns<false>)(state, first, {tokens, q, k, decays}, save, ahead);
   }
+  state.dense = save;
 }
 
 }  // namespace wayra::cpu::HWY_NAMESPACE
@@ -137,17 +134,14 @@ HWY_AFTER_NAMESPACE();
 namespace wayra::cpu {
 
 HWY_EXPORT(convolve);
-HWY_EXPORT(load_state);
 HWY_EXPORT(advance_state);
 
 void convolve(std::span<const float* const> rows, const float* taps, int64_t channels, bool activated, float* y) {
   HWY_DYNAMIC_DISPATCH(convolve)(rows, taps, channels, activated, y);
 }
 
-void load_state(const DeltaState& state, const float* saved) { HWY_DYNAMIC_DISPATCH(load_state)(state, saved); }
-
-void advance_state(const DeltaState& state, std::span<const DeltaToken> tokens) {
-  HWY_DYNAMIC_DISPATCH(advance_state)(state, tokens);
+void advance_state(DeltaState& state, std::span<const DeltaToken> tokens, float* save, const float* next) {
+  HWY_DYNAMIC_DISPATCH(advance_state)(state, tokens, save, next);
 }
 
 }  // namespace wayra::cpu

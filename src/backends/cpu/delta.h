@@ -19,26 +19,24 @@ struct DeltaToken {
   const float *q, *k, *v;
   float log_decay, beta;
   float* output;
-  float* save;  // null, or where the state after this token goes
 };
 
-// One head's state, in working memory. Its columns do not depend on each other, so it lies in narrow slabs of them:
-// [slab][key][kSlab].
+// One head's state on its way through a sequence.
 struct DeltaState {
+  // Its columns do not depend on each other, so in working memory it lies in slabs of them: [slab][key][kSlab].
   static constexpr int64_t kSlab = 32;  // a multiple of two vectors
 
   int64_t key_size, value_size;
   float epsilon;
   float* memory;
+  const float* dense;  // where the state is; null if it is in `memory`
 
   int64_t state_floats() const { return key_size * round_up(value_size, kSlab); }
   int64_t floats() const { return state_floats() + 2 * kDeltaTokens * key_size; }  // with the normed q and k
 };
 
-// From a dense state, or from zeros if that is null.
-void load_state(const DeltaState& state, const float* saved);
-
-// Takes 1 to kDeltaTokens tokens. The bits do not depend on how a sequence is cut.
-void advance_state(const DeltaState& state, std::span<const DeltaToken> tokens);
+// Takes 1 to kDeltaTokens tokens, and leaves the state densely in `save`, or in `memory` if that is null. Meanwhile it
+// fetches the state at `next`, if any. The bits do not depend on how a sequence is cut.
+void advance_state(DeltaState& state, std::span<const DeltaToken> tokens, float* save, const float* next);
 
 }  // namespace wayra::cpu

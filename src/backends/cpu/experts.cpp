@@ -27,7 +27,7 @@ void pick_highest(std::span<const float> logits, std::span<Pick> picks) {
     }
     if (place < picks.size()) picks[place] = {static_cast<int32_t>(id), logits[id]};
   }
-  const float highest = picks.empty() ? 0 : picks[0].weight;
+  const float highest = picks[0].weight;
   float total = 0;
   for (Pick& pick : picks) total += pick.weight = highest == -INFINITY ? 0 : std::exp(pick.weight - highest);
   for (Pick& pick : picks) pick.weight /= total == 0 ? 1 : total;

@@ -57,10 +57,15 @@ void attend_prompt(const CacheHead& cache, const Queries& queries, const Prompt&
 inline constexpr int64_t kSpanPositions = 8 * kPageTokens;
 inline constexpr int64_t kSpanHeads = 8;
 
-// For up to kSpanHeads heads of a generated token: a lane holds an element of a head. Attends to the positions from
-// `first` to before `end`, which lie in one span, and leaves a Partial for each head.
-void attend_span(const CacheHead& cache, const Queries& queries, int64_t first, int64_t end, float* partials,
-                 float* scratch);
+// Positions between two such multiples.
+struct Span {
+  CacheHead cache;
+  int64_t first, end;
+};
+
+// For up to kSpanHeads heads of a generated token: a lane holds an element of a head. Leaves a Partial for each head,
+// and begins to fetch `next` unless that is null.
+void attend_span(const Span& span, const Span* next, const Queries& queries, float* partials, float* scratch);
 
 // The softmax of one query over some positions.
 struct Partial {

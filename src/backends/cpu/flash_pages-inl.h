@@ -21,10 +21,11 @@ constexpr float kNoScore = -FLT_MAX;
 
 // The rows from position `first` to the end of its page, or to `end` if that comes sooner. No other slot is ever read.
 struct PagePart {
-  int64_t count;
-  const std::byte* data;
-  int64_t bytes;  // with any gaps between the rows
+  int64_t count = 0;
+  const std::byte* data = nullptr;
+  int64_t bytes = 0;  // with any gaps between the rows
 
+  PagePart() = default;
   PagePart(const CacheRows& rows, const int32_t* pages, int64_t first, int64_t end)
       : count(std::min(end - first, kPageTokens - first % kPageTokens)),
         data(rows.row(pages[first / kPageTokens], first % kPageTokens)),

@@ -18,6 +18,8 @@ namespace {
 constexpr int kTileHeads = 4;
 constexpr int64_t kHeadScores = kSpanPositions + kHeadAlignment;
 
+constexpr int64_t kKeysInStep = 16;  // of the prefetcher, while mixing values
+
 // Calls body(first head, std::integral_constant of the tile's heads).
 template <class Body>
 HWY_INLINE void for_each_tile(int64_t heads, const Body& body) {
@@ -48,18 +50,19 @@ HWY_INLINE void store_sums(const Floats* v, float* sums) {
   hn::StoreU(fold_blocks(merge(merge(v[0], v[2]), merge(v[1], v[3]))), hn::Full128<float>(), sums);
 }
 
-// The rows of a page part, each a whole number of vectors. Reading them fetches the next part at the same pace.
+// The rows of a page part, each a whole number of vectors.
 template <class Element>
 struct Page {
   const Element* rows;
   int64_t count, size, stride;
-  PacedPrefetcher ahead;
+  Prefetcher ahead;
 
   template <int kHeads>
   HWY_NOINLINE void score(const float* queries, float* scores) {
     constexpr int kKeys = vectors_at_once(kHeads);
     Page page = *this;  // a copy stays in registers
     for (int64_t first = 0; first < page.count; first += kKeys) {
+      page.ahead.step();
       const Element* keys[kKeys];
       WAYRA_UNROLL for (int key = 0; key < kKeys; ++key) {
         keys[key] = page.rows + std::min(first + key, page.count - 1) * page.stride;
@@ -67,11 +70,10 @@ struct Page {
       Floats sums[kKeys * kHeads];
       WAYRA_UNROLL for (Floats& sum : sums) sum = hn::Zero(kF32);
       for (int64_t i = 0; i < page.size; i += kLanes) {
-        page.ahead.template step<kKeys, kLanes * sizeof(Element)>();
         Floats parts[kKeys];
         WAYRA_UNROLL for (int key = 0; key < kKeys; ++key) parts[key] = load_floats(keys[key] + i);
         WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) {
-          const Floats query = hn::Load(kF32, queries + head * page.size + i);
+          const Floats query = pinned(hn::Load(kF32, queries + head * page.size + i));
           WAYRA_UNROLL for (int key = 0; key < kKeys; ++key) {
             sums[key * kHeads + head] = hn::MulAdd(parts[key], query, sums[key * kHeads + head]);
           }
@@ -92,13 +94,16 @@ struct Page {
       WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) sums[head][i] = hn::Load(kF32, place(head, i));
     }
     const Element* row = rows + first;
-    for (const float* end = weights + count * kHeads; weights < end; weights += kHeads, row += stride) {
-      ahead.template step<kVectors, kLanes * sizeof(Element)>();
-      Floats parts[kVectors];
-      WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) parts[i] = load_floats(row + i * kLanes);
-      WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) {
-        const Floats weight = hn::Set(kF32, weights[head]);
-        WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) sums[head][i] = hn::MulAdd(parts[i], weight, sums[head][i]);
+    for (int64_t key = 0; key < count; key += kKeysInStep) {
+      ahead.step();
+      for (const float* end = weights + std::min(kKeysInStep, count - key) * kHeads; weights < end;
+           weights += kHeads, row += stride) {
+        Floats parts[kVectors];
+        WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) parts[i] = load_floats(row + i * kLanes);
+        WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) {
+          const Floats weight = hn::Set(kF32, weights[head]);
+          WAYRA_UNROLL for (int i = 0; i < kVectors; ++i) sums[head][i] = hn::MulAdd(parts[i], weight, sums[head][i]);
+        }
       }
     }
     WAYRA_UNROLL for (int head = 0; head < kHeads; ++head) {
@@ -155,25 +160,28 @@ void weigh(float* scores, int64_t positions, int heads, float cap, float* partia
   }
 }
 
-struct Span {
-  const int32_t* pages;
-  int64_t first, end, tiles;
-  float* scratch;
+// The parts of a span in the order of their use: its keys, then its values. They are fetched kStreams at a time.
+class Parts {
+ public:
+  Parts(const Span& span, const Span* next) : keys_(add(span, span.cache.keys)), used_(add(span, span.cache.values)) {
+    if (next == nullptr) return;
+    // The next span's keys begin a set of their own.
+    while (count_ % kStreams != 0) parts_[count_++] = {};
+    add(*next, next->cache.keys);
+  }
 
-  // Calls body(page, positions before it) on each part of `rows`. The last one fetches the start of `then`.
-  template <class Body>
-  HWY_INLINE void for_each_page(const CacheRows& rows, const CacheRows* then, const Body& body) const {
+  // Calls body(page, positions before it) on each part of the keys or of the values. steps(part) is how often that
+  // will step the page's prefetcher.
+  template <class Steps, class Body>
+  HWY_INLINE void for_each(const CacheRows& rows, bool values, float* scratch, const Steps& steps,
+                           const Body& body) const {
     const int64_t size = padded_head(rows.size);
-    for (int64_t position = first; position < end;) {
-      const PagePart part(rows, pages, position, end);
-      const int64_t before = position - first;
-      position += part.count;
-      const PagePart next = position < end ? PagePart(rows, pages, position, end)
-                            : then         ? PagePart(*then, pages, first, end)
-                                           : part;
-      const PacedPrefetcher ahead(next.data, next.bytes, tiles * part.count * size / kLanes);
+    int64_t before = 0;
+    for (size_t index = values ? keys_ : 0; index < (values ? used_ : keys_); ++index) {
+      const PagePart& part = parts_[index];
       const auto use = [&]<class Element>(const Element* data, int64_t stride_bytes) HWY_ATTR {
-        body(Page<Element>{data, part.count, size, stride_bytes / int64_t{sizeof(Element)}, ahead}, before);
+        const int64_t stride = stride_bytes / int64_t{sizeof(Element)};
+        body(Page<Element>{data, part.count, size, stride, ahead_of(index, steps(part.count))}, before);
       };
       if (size == rows.size && rows.type == Type::F16) {
         use(reinterpret_cast<const hwy::float16_t*>(part.data), rows.row_stride);
@@ -183,29 +191,67 @@ struct Span {
         widen(rows, part, scratch);
         use(scratch, size * int64_t{sizeof(float)});
       }
+      before += part.count;
     }
   }
+
+ private:
+  size_t add(const Span& span, const CacheRows& rows) {
+    for (int64_t position = span.first; position < span.end; position += parts_[count_++].count) {
+      parts_[count_] = PagePart(rows, span.cache.pages, position, span.end);
+    }
+    return count_;
+  }
+
+  // Each part of a set fetches its share of every part of the next set.
+  Prefetcher ahead_of(size_t index, size_t steps) const {
+    const size_t set = index / kStreams * kStreams;
+    Prefetcher::Starts starts{};
+    size_t longest = 0;
+    for (size_t i = set + kStreams; i < std::min(count_, set + 2 * kStreams); ++i) {
+      longest = std::max<size_t>(longest, parts_[i].bytes);
+    }
+    const size_t share = round_up(ceil_div(longest, std::min(kStreams, used_ - set)), kCacheLine);
+    for (size_t i = 0; i < kStreams; ++i) {
+      const size_t later = set + kStreams + i;
+      const PagePart& part = parts_[later < count_ && parts_[later].data ? later : index];
+      starts[i] = reinterpret_cast<uintptr_t>(part.data) + (index - set) * share;
+    }
+    return {starts, share, steps};
+  }
+
+  std::array<PagePart, 3 * kSpanPositions / kPageTokens> parts_;
+  size_t count_ = 0;
+  size_t keys_, used_;  // where the span's keys and its values end
 };
 
 }  // namespace
 
 // All the keys, one softmax, then all the values: nothing has to be rescaled.
-void attend_span(const CacheHead& cache, const Queries& queries, int64_t first, int64_t end, float* partials,
-                 float* scratch) {
+void attend_span(const Span& span, const Span* next, const Queries& queries, float* partials, float* scratch) {
+  const Parts parts(span, next);
   const int64_t heads = queries.heads;
-  const Span span{cache.pages, first, end, heads / kTileHeads + ceil_div<int64_t>(heads % kTileHeads, 2), scratch};
-  const int64_t partial_floats = Partial::floats(cache.values.size);
+  const int64_t partial_floats = Partial::floats(span.cache.values.size);
+  const auto steps = [heads](int64_t loads, int64_t times) {
+    int64_t total = 0;
+    for_each_tile(heads, [&](int64_t /*head*/, int tile) { total += ceil_div<int64_t>(loads, vectors_at_once(tile)); });
+    return total * times;
+  };
+  const int64_t value_vectors = padded_head(span.cache.values.size) / kLanes;
+  const auto key_steps = [&](int64_t count) { return steps(count, 1); };
+  const auto value_steps = [&](int64_t count) { return steps(value_vectors, ceil_div(count, kKeysInStep)); };
+
   HWY_ALIGN float scores[kSpanHeads * kHeadScores];
-  span.for_each_page(cache.keys, &cache.values, [&](auto page, int64_t before) HWY_ATTR {
+  parts.for_each(span.cache.keys, false, scratch, key_steps, [&](auto page, int64_t before) HWY_ATTR {
     for_each_tile(heads, [&](int64_t head, auto tile) HWY_ATTR {
       page.template score<tile>(queries.values + head * page.size, scores + head * kHeadScores + before * tile);
     });
   });
   for_each_tile(heads, [&](int64_t head, int tile) HWY_ATTR {
-    weigh(scores + head * kHeadScores, end - first, tile, queries.soft_cap, partials + head * partial_floats,
+    weigh(scores + head * kHeadScores, span.end - span.first, tile, queries.soft_cap, partials + head * partial_floats,
           partial_floats);
   });
-  span.for_each_page(cache.values, nullptr, [&](auto page, int64_t before) HWY_ATTR {
+  parts.for_each(span.cache.values, true, scratch, value_steps, [&](auto page, int64_t before) HWY_ATTR {
     for_each_tile(heads, [&](int64_t head, auto tile) HWY_ATTR {
       page.template mix<tile>(scores + head * kHeadScores + before * tile, partials + head * partial_floats);
     });
@@ -220,9 +266,8 @@ namespace wayra::cpu {
 
 HWY_EXPORT(attend_span);
 
-void attend_span(const CacheHead& cache, const Queries& queries, int64_t first, int64_t end, float* partials,
-                 float* scratch) {
-  HWY_DYNAMIC_DISPATCH(attend_span)(cache, queries, first, end, partials, scratch);
+void attend_span(const Span& span, const Span* next, const Queries& queries, float* partials, float* scratch) {
+  HWY_DYNAMIC_DISPATCH(attend_span)(span, next, queries, partials, scratch);
 }
 
 }  // namespace wayra::cpu

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "backends/cpu/prefetch.h"
-#include "backends/cpu/rows.h"
 
 namespace wayra::cpu {
 namespace {
@@ -18,10 +17,7 @@ constexpr int64_t kSumsFloats = kGroupTokens * kStripRows;
 constexpr int64_t kMostTaskWork = 4 << 20;
 constexpr int64_t kLeastTaskWork = 32 << 10;
 
-// The tokens' parts of a strip lie pages apart, where the processor's own prefetching does not follow.
 constexpr int64_t kTokensAhead = 4;
-
-void prefetch_strip(const float* values) { Prefetcher(values, kStripRows * sizeof(float), 1).step(); }
 
 }  // namespace
 
@@ -66,12 +62,11 @@ void GroupedProducts::sort_by_matrix(const std::vector<Token>& tokens) {
 
 // Tasks shrink towards the end, so that threads stream long stretches of memory and still finish together.
 void GroupedProducts::plan_tasks() {
-  const int64_t length = std::max<int64_t>(length_, 1);
   int64_t work_left = 0;
-  for (const Source& source : sources_) work_left += source.weight->rows() * length * std::ssize(tokens_);
+  for (const Source& source : sources_) work_left += source.weight->rows() * length_ * std::ssize(tokens_);
   tasks_.clear();
   for (size_t first = 0; first < tokens_.size(); first += groups_[first].count) {
-    const int64_t row_work = length * groups_[first].count * (form_.gated ? 2 : 1);
+    const int64_t row_work = length_ * groups_[first].count * (form_.gated ? 2 : 1);
     for (size_t output = 0; output < (form_.gated ? 1 : sources_.size()); ++output) {
       const Weight& weight = *sources_[output].weight;
       for (int64_t row = 0; row < weight.rows(); row = tasks_.back().end_row) {
@@ -89,13 +84,8 @@ void GroupedProducts::run() {
   const int64_t grain = std::clamp<int64_t>(std::ssize(tokens_) / workers_.count(), 1, kTileTokens);
   workers_.for_each(std::ssize(tokens_), grain,
                     [this](int64_t index, int thread) { prepare(index, workers_.own(thread)); });
-  workers_.pool().for_each(std::ssize(tasks_), [this](int64_t index, int thread) {
-    const Task& task = tasks_[index];
-    for (int64_t row = task.first_row; row < task.end_row; row += kStripRows) {
-      compute_strip(task, row, static_cast<int>(std::min<int64_t>(kStripRows, task.end_row - row)),
-                    workers_.own(thread));
-    }
-  });
+  workers_.pool().for_each(std::ssize(tasks_),
+                           [this](int64_t index, int thread) { compute(tasks_[index], workers_.own(thread)); });
 }
 
 std::byte* GroupedProducts::inputs(const Source& source, const Group& group) const {
@@ -120,22 +110,34 @@ void GroupedProducts::prepare(int64_t index, float* spare) const {
   }
 }
 
-void GroupedProducts::compute_strip(const Task& task, int64_t row, int rows, float* sums) const {
-  const Token* tokens = &tokens_[task.group.first];
-  // Returns the bias.
-  const auto multiply = [&](const Source& source, float* into) {
-    source.weight->multiply(tokens->matrix, row, rows, inputs(source, task.group), task.group.count, into);
-    return source.bias ? source.bias + tokens->matrix * source.weight->rows() + row : nullptr;
+void GroupedProducts::compute(const Task& task, float* sums) const {
+  const int64_t matrix = tokens_[task.group.first].matrix;
+  const auto start = [&](const Source& source) {
+    return source.weight->read_ahead(matrix, task.first_row, task.end_row);
   };
-  Epilogue epilogue{.bias = multiply(sources_[task.output], sums), .activation = form_.activation};
-  if (form_.gated) epilogue.gated_bias = multiply(sources_[1], sums + kSumsFloats);
+  ReadAhead ahead = start(sources_[task.output]);
+  ReadAhead gated_ahead = form_.gated ? start(sources_[1]) : ReadAhead();
+  for (int64_t row = task.first_row; row < task.end_row; row += kStripRows) {
+    const auto rows = static_cast<int>(std::min<int64_t>(kStripRows, task.end_row - row));
+    // Returns the bias.
+    const auto multiply = [&](const Source& source, float* into, ReadAhead& range) {
+      source.weight->multiply(matrix, row, rows, inputs(source, task.group), task.group.count, into, range);
+      return source.bias ? source.bias + matrix * source.weight->rows() + row : nullptr;
+    };
+    Epilogue epilogue{.bias = multiply(sources_[task.output], sums, ahead), .activation = form_.activation};
+    if (form_.gated) epilogue.gated_bias = multiply(sources_[1], sums + kSumsFloats, gated_ahead);
+    finish_strip(task, row, rows, epilogue, sums);
+  }
+}
 
+void GroupedProducts::finish_strip(const Task& task, int64_t row, int rows, Epilogue epilogue, float* sums) const {
+  const Token* tokens = &tokens_[task.group.first];
   const int64_t stride = form_.output_stride;
   for (int index = 0; index < task.group.count; ++index, sums += kStripRows) {
     if (index + kTokensAhead < task.group.count) {
       const Token& later = tokens[index + kTokensAhead];
-      prefetch_strip(later.outputs[task.output] + row * stride);
-      if (later.residual) prefetch_strip(later.residual + row);
+      prefetch_floats(later.outputs[task.output] + row * stride, rows);
+      if (later.residual) prefetch_floats(later.residual + row, rows);
     }
     epilogue.values = sums;
     if (form_.gated) epilogue.gated = sums + kSumsFloats;

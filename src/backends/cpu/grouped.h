@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/job.h"
+#include "backends/cpu/rows.h"
 #include "backends/cpu/weight.h"
 #include "device/program.h"
 
@@ -62,7 +63,8 @@ class GroupedProducts {
   void plan_tasks();
   std::byte* inputs(const Source& source, const Group& group) const;
   void prepare(int64_t index, float* spare) const;
-  void compute_strip(const Task& task, int64_t row, int rows, float* sums) const;
+  void compute(const Task& task, float* sums) const;
+  void finish_strip(const Task& task, int64_t row, int rows, Epilogue epilogue, float* sums) const;
 
   Form form_;
   Workers& workers_;

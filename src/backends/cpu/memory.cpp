@@ -28,15 +28,20 @@ std::shared_ptr<std::byte> allocate_pages(size_t bytes) {
   return {static_cast<std::byte*>(address), [bytes](std::byte* start) { munmap(start, bytes); }};
 }
 
+void prefer_huge_pages([[maybe_unused]] std::byte* start, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const size_t lead = -reinterpret_cast<uintptr_t>(start) % kHugePage;
+  if (bytes >= lead + kHugePage) madvise(start + lead, (bytes - lead) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 std::shared_ptr<std::byte> WeightArena::allocate(size_t bytes) {
   bytes = round_up(bytes, kCacheLine);
   std::shared_ptr<std::byte> slab = slab_.lock();
   if (!slab || used_ + bytes > capacity_) {
     const size_t capacity = std::max(bytes, kSlabBytes) + kHugePage;
     slab = allocate_pages(capacity);
-#ifdef MADV_HUGEPAGE
-    madvise(slab.get(), capacity, MADV_HUGEPAGE);
-#endif
+    prefer_huge_pages(slab.get(), capacity);
     slab_ = slab;
     capacity_ = capacity;
     used_ = -reinterpret_cast<uintptr_t>(slab.get()) % kHugePage;
@@ -49,6 +54,7 @@ void Scratch::reserve(size_t bytes) {
   if (bytes <= capacity_) return;
   memory_ = allocate_pages(std::bit_ceil(bytes));
   capacity_ = std::bit_ceil(bytes);
+  prefer_huge_pages(memory_.get(), capacity_);
 }
 
 }  // namespace wayra::cpu

@@ -11,6 +11,9 @@ inline constexpr size_t kHugePage = size_t{2} << 20;
 // Zeroed and aligned to a page. A page takes no memory until it is touched.
 std::shared_ptr<std::byte> allocate_pages(size_t bytes);
 
+// For the huge pages that lie wholly within the range.
+void prefer_huge_pages(std::byte* start, size_t bytes);
+
 // Packs weights side by side in huge pages, which spare a streaming read its address translations.
 class WeightArena {
  public:

@@ -73,14 +73,15 @@ struct PanelProduct {
     prefetcher = ahead;
   }
 
+  static int64_t steps(int64_t blocks, int64_t tokens) {
+    return (tokens / kTileTokens + ceil_div<int64_t>(tokens % kTileTokens, 2)) * blocks * Blocks::kSteps;
+  }
+
   static void multiply_piece(const Packed* piece, int64_t count, const Input* inputs, int64_t tokens, bool first_piece,
-                             float* sums, const Packed* next) {
-    const int64_t whole_tiles = tokens / kTileTokens;
-    const int64_t tiles = whole_tiles + ceil_div<int64_t>(tokens % kTileTokens, 2);
-    Prefetcher ahead(next, count * sizeof(Packed), tiles * count * Blocks::kSteps);
+                             float* sums, Prefetcher ahead) {
     Unpacked unpacked[kPieceBlocks];
     // A few tiles each unpack the weights in their registers; more share one unpacked copy.
-    const bool copied = whole_tiles >= Blocks::kTilesForCopy;
+    const bool copied = tokens / kTileTokens >= Blocks::kTilesForCopy;
     for (int64_t block = 0; copied && block < count; ++block) Blocks::unpack(piece[block], unpacked[block]);
     for (int64_t token = 0; token < tokens;) {
       const int width = tile_width(token, tokens);
@@ -101,7 +102,7 @@ struct PanelProduct {
 
   // With many tokens, all panels use one piece of the inputs while it is in the second-level cache.
   static void multiply(const std::byte* panels, int count, const std::byte* inputs, const ProductShape& shape,
-                       float* sums) {
+                       float* sums, ReadAhead& in_order) {
     const int64_t blocks = ceil_div(shape.length, kBlock);
     const int64_t together = shape.tokens <= kFewTokens ? 1 : count;
     for (int64_t top = 0; top < count; top += together) {
@@ -112,8 +113,11 @@ struct PanelProduct {
           const Packed* next = panel + 1 < top + together ? piece + blocks
                                : first + length < blocks  ? piece - (together - 1) * blocks + length
                                                           : piece + length;
+          const size_t bytes = length * sizeof(Packed);
+          const Prefetcher ahead = shape.tokens <= kFewTokens ? in_order.advance(bytes, steps(length, shape.tokens))
+                                                              : Prefetcher(next, bytes, steps(length, shape.tokens));
           multiply_piece(piece, length, reinterpret_cast<const Input*>(inputs) + first * shape.tokens, shape.tokens,
-                         first == 0, sums + panel * kPanelRows, next);
+                         first == 0, sums + panel * kPanelRows, ahead);
         }
       }
     }

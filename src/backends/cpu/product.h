@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/prefetch.h"
 #include "quant/type.h"
 
 namespace wayra::cpu {
@@ -29,8 +30,9 @@ struct Product {
   // Converts one token's activations, and puts them in their places among `inputs`.
   void (*prepare)(const float* x, int token, const ProductShape& shape, std::byte* inputs);
 
-  // Multiplies `count` adjacent panels into sums[token][kStripRows].
-  void (*multiply)(const std::byte* panels, int count, const std::byte* inputs, const ProductShape& shape, float* sums);
+  // Multiplies `count` adjacent panels into sums[token][kStripRows]. `ahead` is of a range that they continue.
+  void (*multiply)(const std::byte* panels, int count, const std::byte* inputs, const ProductShape& shape, float* sums,
+                   ReadAhead& ahead);
 };
 
 // For the best instruction set that this processor has.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/delta.h"
+#include "backends/cpu/prefetch.h"
 #include "backends/cpu/rows.h"
 #include "base/error.h"
 
@@ -13,6 +15,7 @@ namespace wayra::cpu {
 namespace {
 
 constexpr int64_t kTaskChannels = 512;
+constexpr int64_t kRowsAhead = 2;
 
 // An F32 tensor whose rows are dense.
 struct Rows {
@@ -79,6 +82,10 @@ void run_convolution(Rows x, const Operand& taps, const Recurrence<Operand>& rec
       window[age] = earlier;
     }
     for (int64_t row = history.begin; row < history.end; ++row) {
+      if (row + kRowsAhead < history.end) {
+        prefetch_floats(x(row + kRowsAhead) + first, width);
+        prefetch_floats(y(row + kRowsAhead) + first, width);
+      }
       std::shift_left(window.begin(), window.end(), 1);
       window.back() = x(row) + first;
       convolve(window, by_age, width, activated, y(row) + first);
@@ -103,24 +110,29 @@ void run_delta_rule(const DeltaOperands& in, const Gates& gates, const Finish& f
   const Shape& shape = in.states.shape;
   const int64_t heads = shape[2];
   workers.reserve_own(DeltaState{shape[1], shape[0]}.floats());
-  workers.pool().for_each(in.recurrence.loads.shape[0] * heads, [&](int64_t task, int thread) {
+  const int64_t count = in.recurrence.loads.shape[0] * heads;
+  // Several heads together where there are enough, so that each can fetch the state of the next.
+  const int64_t grain = std::clamp<int64_t>(count / workers.count() / 2, 1, 8);
+  workers.for_each(count, grain, [&](int64_t task, int thread) {
     const History history(in.recurrence, task / heads, in.states, 3);
     if (history.begin == history.end) return;
     const int64_t head = task % heads;
     const int64_t key_head = in.op.tiled ? head % in.key_heads : head / (heads / in.key_heads);
-    const int64_t offset = head * shape[0] * shape[1];
-    const DeltaState state{shape[1], shape[0], in.op.epsilon, workers.own(thread)};
-    load_state(state, history.loaded(offset));
+    const int64_t floats = shape[0] * shape[1];
+    DeltaState state{shape[1], shape[0], in.op.epsilon, workers.own(thread), history.loaded(head * floats)};
+    if (!state.dense) std::fill_n(state.memory, state.state_floats(), 0.0F);
+    if (state.dense && task % grain == 0) prefetch_floats(state.dense, floats);
+    const float* next = state.dense && (task + 1) % grain != 0 ? state.dense + floats : nullptr;
     std::array<DeltaToken, kDeltaTokens> tokens;
-    for (int64_t first = history.begin; first < history.end; first += kDeltaTokens) {
-      const int64_t end = std::min(first + kDeltaTokens, history.end);
-      for (int64_t row = first; row < end; ++row) {
-        const auto [log_decay, beta] = gates(head, row);
-        tokens[row - first] = {in.q(key_head, row),  in.k(key_head, row),       in.v(head, row), log_decay, beta,
-                               in.output(head, row), history.saved(row, offset)};
-      }
-      advance_state(state, std::span(tokens).first(end - first));
-      for (int64_t row = first; row < end; ++row) finish(head, row, in.output(head, row));
+    int64_t first = history.begin;
+    for (int64_t row = first; row < history.end; ++row) {
+      const auto [log_decay, beta] = gates(head, row);
+      tokens[row - first] = {in.q(key_head, row), in.k(key_head, row), in.v(head, row), log_decay, beta,
+                             in.output(head, row)};
+      float* saved = history.saved(row, head * floats);
+      if (!saved && row + 1 < std::min(first + kDeltaTokens, history.end)) continue;
+      advance_state(state, std::span(tokens).first(row + 1 - first), saved, std::exchange(next, nullptr));
+      for (; first <= row; ++first) finish(head, first, in.output(head, first));
     }
   });
 }

@@ -98,12 +98,12 @@ int32_t sample_logits(const float* logits, int64_t count, const SampleSettings& 
 
 int32_t sum_words(const int32_t* words, size_t count) {
   constexpr size_t kStepWords = 64;
-  constexpr size_t kAheadWords = 1024;
-  Prefetcher ahead(words + std::min(count, kAheadWords), count * sizeof(int32_t), count / kStepWords);
+  const size_t gap = count / kStreams;
   Ints sum = hn::Zero(kI32);
-  for (size_t first = 0; first < count; first += kStepWords) {
-    ahead.step();
-    for (size_t i = 0; i < kStepWords; i += kLanes) sum = hn::Add(sum, hn::Load(kI32, words + first + i));
+  for (size_t first = 0; first < gap; first += kStepWords) {
+    for (size_t start = first; start < count; start += gap) {
+      for (size_t i = 0; i < kStepWords; i += kLanes) sum = hn::Add(sum, hn::Load(kI32, words + start + i));
+    }
   }
   return hn::ReduceSum(kI32, sum);
 }

@@ -41,6 +41,14 @@ HWY_INLINE void pin([[maybe_unused]] Vector& first, [[maybe_unused]] Vector& sec
 #endif
 }
 
+// Keeps a loaded value in a register. Otherwise GCC loads it again for each use.
+HWY_INLINE Floats pinned(Floats value) {
+#if HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128
+  asm("" : "+v"(value.raw));
+#endif
+  return value;
+}
+
 // A vector of f32, f16 or bf16 values.
 template <class Element>
 HWY_INLINE Floats load_floats(const Element* values) {

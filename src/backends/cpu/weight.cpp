@@ -89,20 +89,26 @@ void Weight::write_panel(int64_t panel, std::byte* target) const {
   }
 }
 
-void Weight::multiply(int64_t matrix, int64_t row, int count, const std::byte* inputs, int tokens, float* sums) const {
+ReadAhead Weight::read_ahead(int64_t matrix, int64_t first_row, int64_t end_row) const {
+  if (!panels_) return {};
+  return {address() + panel_of(matrix, first_row) * panel_bytes_,
+          static_cast<size_t>(ceil_div<int64_t>(end_row - first_row, product_.panel_rows) * panel_bytes_)};
+}
+
+void Weight::multiply(int64_t matrix, int64_t row, int count, const std::byte* inputs, int tokens, float* sums,
+                      ReadAhead& ahead) const {
   const int64_t first = panel_of(matrix, row);
   const int panels = ceil_div(count, product_.panel_rows);
-  if (length_ == 0) {
-    std::fill_n(sums, int64_t{tokens} * kStripRows, 0.0F);
-  } else if (panels_) {
-    product_.multiply(address() + first * panel_bytes_, panels, inputs, {length_, tokens}, sums);
+  if (panels_) {
+    product_.multiply(address() + first * panel_bytes_, panels, inputs, {length_, tokens}, sums, ahead);
   } else {
     thread_local Scratch copy;
     copy.reserve(panel_bytes_);
     for (int64_t panel = 0; panel < panels; ++panel) {
       std::fill_n(copy.data<std::byte>(), panel_bytes_, std::byte{});
       write_panel(first + panel, copy.data<std::byte>());
-      product_.multiply(copy.data<std::byte>(), 1, inputs, {length_, tokens}, sums + panel * product_.panel_rows);
+      product_.multiply(copy.data<std::byte>(), 1, inputs, {length_, tokens}, sums + panel * product_.panel_rows,
+                        ahead);
     }
   }
 }

@@ -26,8 +26,12 @@ class Weight final : public Buffer {
   int64_t matrices() const { return matrices_; }
   const Product& product() const { return product_; }
 
+  // For multiplying these rows in order.
+  ReadAhead read_ahead(int64_t matrix, int64_t first_row, int64_t end_row) const;
+
   // Multiplies up to kStripRows rows, from the start of a panel, into sums[token][kStripRows].
-  void multiply(int64_t matrix, int64_t row, int count, const std::byte* inputs, int tokens, float* sums) const;
+  void multiply(int64_t matrix, int64_t row, int count, const std::byte* inputs, int tokens, float* sums,
+                ReadAhead& ahead) const;
 
   // Gives exactly what dequantizing the file's row would. Rows are counted through the whole stack.
   void read_row(int64_t row, float* values) const;
