@@ -38,18 +38,23 @@ wayra_layer(device wayra_graph ${CMAKE_DL_LIBS})
 wayra_layer(backends/reference wayra_device)
 wayra_layer(backends/cpu wayra_device wayra_reference hwy::hwy)
 wayra_layer(plan wayra_device)
+wayra_layer(ops wayra_plan)
 wayra_layer(cache wayra_base)
 wayra_layer(text wayra_formats PkgConfig::pcre2 PkgConfig::utf8proc)
 wayra_layer(models wayra_device wayra_text)
 wayra_layer(engine wayra_models wayra_plan wayra_cache)
 wayra_layer(server wayra_engine wayra_page httplib::httplib OpenSSL::Crypto)
 target_compile_definitions(wayra_server PRIVATE WAYRA_VERSION="${PROJECT_VERSION}")
-wayra_layer(cli wayra_server wayra_hub CLI11::CLI11 PkgConfig::libedit)
+wayra_layer(cli wayra_server wayra_hub wayra_ops CLI11::CLI11 PkgConfig::libedit)
 target_compile_definitions(wayra_cli PUBLIC CLI11_COMPILE)  # see src/cli/cli11.cpp
 
 # Templates, schemas and replies are no hot loops either.
 file(GLOB chat_sources src/text/jinja/*.cpp src/text/chat_template.cpp src/text/grammar/*schema*.cpp src/text/reply/*.cpp)
 set_source_files_properties(${chat_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+# These only describe graphs.
+file(GLOB op_cases src/ops/cases/*.cpp src/ops/benchmarks.cpp src/ops/forms.cpp)
+set_source_files_properties(${op_cases} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O0>)
 
 # The encoders must round alike on every processor, and their selects vectorize only if arithmetic cannot trap.
 target_compile_options(wayra_quant PRIVATE -ffp-contract=off -fno-trapping-math)

@@ -14,7 +14,7 @@ function(wayra_layer folder)
   target_include_directories(wayra_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(wayra_${name} PUBLIC ${ARGN})
   # Layers with no hot loop compile several times faster this way.
-  if(name MATCHES "^(cli|formats|hub|models|server)$")
+  if(name MATCHES "^(cli|formats|hub|models|ops|server)$")
     target_compile_options(wayra_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()
 endfunction()

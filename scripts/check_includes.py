@@ -17,12 +17,13 @@ ALLOWED = {
     "graph": FOUNDATION,
     "device": FOUNDATION | {"graph"},
     "plan": DEVICES,
+    "ops": DEVICES | {"plan", "backends/reference"},
     "cache": FOUNDATION,
     "text": FOUNDATION,
     "models": DEVICES | {"text"},
     "engine": DEVICES | {"plan", "cache", "text", "models"},
     "server": LIBRARY,
-    "cli": LIBRARY | {"server"},
+    "cli": LIBRARY | {"server", "ops"},
 }
 ALLOWED_IN_BACK_ENDS = {"base", "quant", "graph", "device", "backends/reference", "backends/portable"}
 REGISTRY = PurePosixPath("device/registry.cpp")

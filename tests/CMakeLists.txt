@@ -20,7 +20,7 @@ wayra_tests(quant wayra_quant)
 wayra_tests(formats wayra_formats)
 wayra_tests(graph wayra_graph)
 wayra_tests(plan wayra_plan)
-wayra_tests(backends wayra_plan hwy::hwy)
+wayra_tests(backends wayra_ops hwy::hwy)
 wayra_tests(cache wayra_cache)
 wayra_tests(text wayra_text)
 wayra_tests(models wayra_models wayra_plan)
@@ -37,9 +37,6 @@ if(WAYRA_TSAN)
   target_link_libraries(test_threads PRIVATE wayra_engine GTest::gmock_main)
   add_test(NAME threads COMMAND test_threads)
 endif()
-
-# The harness's loops over data would otherwise take longer than the code under test.
-set_source_files_properties(backends/case.cpp backends/comparison.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 # Programs through which pytest reaches what the command line does not expose.
 add_executable(render_chat drivers/render_chat.cpp)

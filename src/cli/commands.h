@@ -14,5 +14,6 @@ void add_quantize(CLI::App& app);
 void add_perplexity(CLI::App& app);
 void add_inspect(CLI::App& app);
 void add_devices(CLI::App& app);
+void add_ops(CLI::App& app);
 
 }  // namespace wayra::cli

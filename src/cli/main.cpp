@@ -43,6 +43,7 @@ int run_command(int argc, char** argv) {
   wayra::cli::add_quantize(app);
   wayra::cli::add_inspect(app);
   wayra::cli::add_devices(app);
+  wayra::cli::add_ops(app);
   try {
     app.parse(arguments_to_parse(app, {argv + 1, argv + argc}));
   } catch (const CLI::Error& error) {

@@ -1,6 +1,5 @@
 #include "backends/backend_test.h"
 
-#include "backends/comparison.h"
 #include "device/registry.h"
 
 namespace wayra::harness {
@@ -9,11 +8,7 @@ namespace {
 // One fault tends to fail hundreds of cases; later ones of a test get a line each.
 constexpr int kDetailedFailures = 3;
 
-const Target kTargets[] = {
-    {"cpu", "cpu", {.threads = 3}},  // odd, so that work divides unevenly
-    {"cuda", "cuda", {}},
-    {"cuda_baseline", "cuda", {.baseline_gpu = true}},
-};
+}  // namespace
 
 void report(const std::string& description, const std::string& details) {
   const int earlier = ::testing::UnitTest::GetInstance()->current_test_info()->result()->total_part_count();
@@ -21,43 +16,28 @@ void report(const std::string& description, const std::string& details) {
                 << (earlier < kDetailedFailures ? details : details.substr(0, details.find('\n')));
 }
 
-}  // namespace
-
 std::ostream& operator<<(std::ostream& stream, const Target& target) { return stream << target.name; }
 
-double tolerance_for(Type type) {
-  if (type == Type::F32) return kF32Tolerance;
-  return is_quantized(type) ? kIntegerTolerance : kHalfTolerance;
+std::optional<std::string> why_missing(const Target& target) {
+  static const DeviceSurvey survey = survey_devices();
+  for (const std::string& reason : survey.unavailable) {
+    if (reason.starts_with(fmt::format("{}:", target.device))) return reason;
+  }
+  return std::nullopt;
 }
 
 void Backends::SetUp() {
-  static const DeviceSurvey survey = survey_devices();
-  const std::string name = GetParam().device;
-  for (const std::string& reason : survey.unavailable) {
-    if (reason.starts_with(name + ":")) GTEST_SKIP() << reason;
-  }
-  device_ = open_device(name, GetParam().options);
+  if (const auto reason = why_missing(GetParam())) GTEST_SKIP() << *reason;
+  device_ = open_device(GetParam().device, GetParam().options);
   reference_ = open_device("reference");
 }
 
-Outcome Backends::run_on(Device& device, Phase phase, const Build& build) {
-  Case test(device);
-  build(test);
-  return test.run(phase);
-}
-
 void Backends::expect_alike(const std::string& description, const Outcome& actual, const Outcome& expected) {
-  ASSERT_FALSE(expected.results.empty()) << description << " checks nothing";
-  std::string faults;
-  for (size_t i = 0; i < expected.results.size(); ++i) {
-    faults += describe_differences(actual.results[i], expected.results[i]);
-  }
-  faults += actual.misbehaviour + expected.misbehaviour;
-  if (!faults.empty()) report(description, faults + "  steps:\n" + actual.steps);
+  if (const std::string faults = describe_faults(actual, expected); !faults.empty()) report(description, faults);
 }
 
 Outcome Backends::run_both(const std::string& description, Phase phase, const Build& build) {
-  const std::string title = description + (phase == Phase::decode ? ", decode" : ", prefill");
+  const std::string title = fmt::format("{}, {}", description, phase);
   try {
     Outcome actual = run_on(*device_, phase, build);
     expect_alike(title, actual, run_on(*reference_, phase, build));
@@ -74,9 +54,7 @@ void Backends::compare(const std::string& description, Phase phase, const Build&
 
 void Backends::compare_fused(const std::string& description, Phase phase, const Build& build) {
   const Outcome outcome = run_both(description, phase, build);
-  if (!outcome.results.empty() && outcome.fused_steps == 0) fmt::print("[ UNFUSED  ] {}\n", description);
+  if (!outcome.results.empty() && outcome.fused_steps.empty()) fmt::print("[ UNFUSED  ] {}\n", description);
 }
-
-INSTANTIATE_TEST_SUITE_P(, Backends, ::testing::ValuesIn(kTargets), ::testing::PrintToStringParamName());
 
 }  // namespace wayra::harness

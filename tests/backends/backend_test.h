@@ -3,28 +3,16 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include <array>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <string>
 
-#include "backends/case.h"
+#include "ops/checker.h"
 
 namespace wayra::harness {
 
-inline constexpr std::array kWeightTypes{Type::F32,  Type::F16,  Type::BF16, Type::Q8_0, Type::Q4_0, Type::Q4_1,
-                                         Type::Q5_0, Type::Q5_1, Type::Q4_K, Type::Q5_K, Type::Q6_K};
-inline constexpr std::array kPhases{Phase::prefill, Phase::decode};
-
-// Relative errors of a row. The worst of many short rows comes to about twice the usual error.
-inline constexpr double kExact = 0;
-inline constexpr double kF32Tolerance = 2e-5;      // f32 sums in another order
-inline constexpr double kHalfTolerance = 8e-3;     // operands rounded to F16 or BF16
-inline constexpr double kIntegerTolerance = 2e-2;  // activations rounded to 8 bits
-
-// For one product with a weight of this type, or attention over a cache of it.
-double tolerance_for(Type type);
+inline const std::vector<Type> kWeightTypes = weight_types();
 
 struct Target {
   const char* name;  // ends each test's name
@@ -32,13 +20,21 @@ struct Target {
   DeviceOptions options;
 };
 
-std::ostream& operator<<(std::ostream& stream, const Target& target);
+inline constexpr Target kTargets[] = {
+    {"cpu", "cpu", {.threads = 3}},  // odd, so that work divides unevenly
+    {"cuda", "cuda", {}},
+    {"cuda_baseline", "cuda", {.baseline_gpu = true}},
+};
 
-// To add a case, write a TEST_P(Backends, ...) that calls `compare`. It runs on every target that is present.
+std::ostream& operator<<(std::ostream& stream, const Target& target);
+std::optional<std::string> why_missing(const Target& target);
+
+// Fails the current test.
+void report(const std::string& description, const std::string& details);
+
+// For the tests of one back end's own kernels. Cases for every device belong in src/ops/cases.
 class Backends : public ::testing::TestWithParam<Target> {
  protected:
-  using Build = std::function<void(Case&)>;
-
   void SetUp() override;
 
   // Runs what `build` makes on the target and on the reference, and compares the tensors that it checks.
@@ -47,8 +43,6 @@ class Backends : public ::testing::TestWithParam<Target> {
 
   // The same, and prints a note if the target ran it as plain ops alone.
   void compare_fused(const std::string& description, Phase phase, const Build& build);
-
-  static Outcome run_on(Device& device, Phase phase, const Build& build);
 
   // Fails the test unless the results agree.
   static void expect_alike(const std::string& description, const Outcome& actual, const Outcome& expected);

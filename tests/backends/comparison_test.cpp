@@ -1,4 +1,4 @@
-#include "backends/comparison.h"
+#include "ops/comparison.h"
 
 #include <gtest/gtest.h>
 

@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "backends/backend_test.h"
-#include "backends/forms.h"
+#include "ops/forms.h"
 #include "device/registry.h"
 #include "graph/sampling.h"
 #include "quant/linear_formats.h"

@@ -55,6 +55,10 @@ std::optional<RowIndex> named_row(const Operand& table, const Operand& ids, RowI
 void run(op::Copy /*op*/, const Inputs& in, const Operand& out) {
   const Operand& x = in[0];
   if (x.type == out.type) {
+    if (x.is_dense() && out.is_dense()) {
+      std::copy_n(x.data<std::byte>(), byte_size(x.type, x.shape), out.data<std::byte>());
+      return;
+    }
     const TypeInfo& info = type_info(x.type);
     Blocks from(x);
     Blocks to(out);

@@ -1,4 +1,4 @@
-#include "backends/comparison.h"
+#include "ops/comparison.h"
 
 #include <fmt/format.h>
 
@@ -66,9 +66,24 @@ std::string show(const char* title, const Result& actual, const Result& expected
   return text;
 }
 
-}  // namespace
+// A value near a tie may take either of two codes. A few such are set right; many mean a wrong rounding rule.
+Result with_ties_settled(Result actual, const Result& expected) {
+  const size_t block = type_info(expected.type).block;
+  size_t allowed = 2 + expected.values.size() / 200;
+  for (size_t first = 0; first < expected.values.size(); first += block) {
+    double largest = 0;
+    for (size_t i = first; i < first + block; ++i) largest = std::max(largest, finite_size(expected.values[i]));
+    const double step = largest / (expected.type == Type::Q8_0 ? 127 : 8);
+    for (size_t i = first; i < first + block && allowed > 0; ++i) {
+      if (std::abs(distance(actual.values[i], expected.values[i]) - step) >= step / 4) continue;
+      actual.values[i] = expected.values[i];
+      --allowed;
+    }
+  }
+  return actual;
+}
 
-std::string describe_differences(const Result& actual, const Result& expected) {
+std::string differences(const Result& actual, const Result& expected) {
   const Shape& shape = expected.shape;
   const int64_t length = shape[0] < kShortestRow ? shape.elements() : shape[0];
   std::vector<int64_t> wrong;
@@ -104,6 +119,14 @@ std::string describe_differences(const Result& actual, const Result& expected) {
     text += show("first", actual, expected, wrong[0]);
   }
   return text + show("worst", actual, expected, worst);
+}
+
+}  // namespace
+
+std::string describe_differences(const Result& actual, const Result& expected) {
+  if (actual.values == expected.values) return "";
+  const bool has_ties = is_quantized(expected.type) && expected.tolerance > 0;
+  return has_ties ? differences(with_ties_settled(actual, expected), expected) : differences(actual, expected);
 }
 
 }  // namespace wayra::harness

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "backends/case.h"
+#include "ops/case.h"
 
 namespace wayra::harness {
 

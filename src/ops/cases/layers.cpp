@@ -1,8 +1,6 @@
 // Fused steps in a row, as in a model, where each reads what the one before it has just written.
 
-#include "backends/backend_test.h"
-#include "backends/forms.h"
-#include "device/registry.h"
+#include "ops/forms.h"
 
 namespace wayra::harness {
 namespace {
@@ -56,8 +54,8 @@ struct Layers {
 };
 
 void for_each_model(const std::function<void(Phase, const Layers&)>& visit) {
-  using Batch = std::vector<AttentionForm::Sequence>;
-  for (const auto& [phase, batch] : {std::pair{Phase::decode, Batch{{130, 1}}},
+  using Mix = std::vector<AttentionForm::Sequence>;
+  for (const auto& [phase, batch] : {std::pair{Phase::decode, Mix{{130, 1}}},
                                      {Phase::decode, {{70, 1}, {0, 1}, {300, 1}}},
                                      {Phase::decode, {{60, 6}, {9, 2}}},
                                      {Phase::prefill, {{0, 75}, {100, 6}}}}) {
@@ -76,47 +74,78 @@ void for_each_model(const std::function<void(Phase, const Layers&)>& visit) {
   }
 }
 
-Outcome exact(Outcome outcome) {
-  for (Result& result : outcome.results) result.tolerance = kExact;
-  return outcome;
-}
-
-TEST_P(Backends, Layers) {
-  for_each_model([&](Phase phase, const Layers& layers) { compare_fused(layers.describe(), phase, layers); });
-}
-
-TEST_P(Backends, SameBitsWithoutPdlAndOnOneThread) {
-  DeviceOptions options = GetParam().options;
-  options.pdl = false;
-  options.threads = 1;
-  const auto serial = open_device(GetParam().device, options);
-  for_each_model([&](Phase phase, const Layers& layers) {
-    expect_alike(layers.describe(), run_on(*device_, phase, layers), exact(run_on(*serial, phase, layers)));
+void layers(Catalog& cases) {
+  for_each_model([&](Phase phase, const Layers& model) {
+    if (cases.one_in(2)) cases.add("GRAPH", model.describe(), model, phase);
   });
 }
 
-TEST_P(Backends, SameBitsInAnyBatchWhenDeterministic) {
-  DeviceOptions options = GetParam().options;
-  options.deterministic = true;
-  const auto device = open_device(GetParam().device, options);
+void same_bits_without_pdl_and_on_one_thread(Catalog& cases) {
+  for_each_model([&](Phase phase, const Layers& model) {
+    if (cases.one_in(5))
+      cases.add("GRAPH", "same bits without PDL, " + model.describe(), model, phase).judge = Role::serial;
+  });
+}
+
+void same_bits_in_any_batch_when_deterministic(Catalog& cases) {
   for (const Type type : {Type::F32, Type::BF16, Type::Q8_0, Type::Q4_K}) {
-    for (const Phase phase : kPhases) {
-      const auto last_row_among = [&](int64_t rows) {
-        return run_on(*device, phase, [&](Case& c) {
-          const Tensor x = slice(c.random({1024, 150}), 1, 150 - rows, rows);
-          const Tensor y = LinearForm{{{type, 96}, {type, 96}}, Prologue::rms, Epilogue::gated_silu}.apply(c, x)[0];
-          c.check("last row", cast(slice(y, 1, rows - 1, 1), Type::F32), kExact);
-        });
+    const auto last_row_among = [type](int64_t rows) {
+      return [=](Case& c) {
+        const Tensor x = slice(c.random({1024, 150}), 1, 150 - rows, rows);
+        const Tensor y = LinearForm{{{type, 96}, {type, 96}}, Prologue::rms, Epilogue::gated_silu}.apply(c, x)[0];
+        c.check("last row", cast(slice(y, 1, rows - 1, 1), Type::F32), kExact);
       };
-      const Outcome alone = last_row_among(1);
+    };
+    for (const Phase phase : kPhases) {
       for (const int rows : {3, 20, 150}) {
-        const char* name = phase == Phase::decode ? "decode" : "prefill";
-        expect_alike(fmt::format("{} {}, a row among {} against itself alone", type, name, rows), last_row_among(rows),
-                     alone);
+        if (!cases.one_in(5)) continue;
+        const std::string name = fmt::format("same bits for a {} row among {} as alone", type, rows);
+        Recipe& recipe = cases.add("MUL_MAT", name, last_row_among(rows), phase);
+        recipe.role = recipe.judge = Role::deterministic;
+        recipe.twin = last_row_among(1);
       }
     }
   }
 }
 
+void build_random_graph(Case& c, uint32_t seed) {
+  constexpr int64_t kSize = 64;
+  c.seed(seed);
+  std::vector<Tensor> made{c.random({kSize, 1 + seed % 3})};
+  const auto recent = [&] { return made[made.size() - 1 - c.below(std::min<uint32_t>(made.size(), 3))]; };
+  for (int i = 0; i < 14; ++i) {
+    const Tensor a = recent();
+    const Tensor b = recent();
+    const uint32_t choice = c.below(13);
+    if (choice < 4) made.push_back(matmul(c.weight(Type::F32, kSize, kSize), a));
+    if (choice == 4) made.push_back(a + c.random(kSize));
+    if (choice == 5) made.push_back(a + b);
+    if (choice == 6) made.push_back(silu(a) * b);
+    if (choice == 7) made.push_back(gelu(a));
+    if (choice == 8 || choice == 9) made.push_back((choice == 8 ? rms_norm : norm)(a, 1e-5F) * c.random(kSize));
+    if (choice == 10) made.push_back(sigmoid(a) * b);
+    if (choice == 11) made.push_back(a - c.random(kSize));
+    if (choice == 12) made.push_back(concat(slice(b, 0, 20, kSize - 20), slice(a, 0, 0, 20), 0));
+    if (i == 13 || c.below(8) == 0) c.check(fmt::format("value {}", i), made.back(), 10 * kF32Tolerance);
+  }
+}
+
+// The reference fuses nothing, so this also checks that the planner's fusions keep a graph's meaning.
+void random_graphs(Catalog& cases) {
+  for (int i = 0; i < (cases.coverage.full ? 150 : 40); ++i) {
+    const uint32_t seed = cases.below(UINT32_MAX);
+    cases.add(
+        "GRAPH", fmt::format("random graph {}", seed), [=](Case& c) { build_random_graph(c, seed); }, kPhases[i % 2]);
+  }
+}
+
 }  // namespace
+
+std::vector<Family> layer_families() {
+  return {{"Layers", layers},
+          {"SameBitsWithoutPdlAndOnOneThread", same_bits_without_pdl_and_on_one_thread},
+          {"SameBitsInAnyBatchWhenDeterministic", same_bits_in_any_batch_when_deterministic},
+          {"RandomGraphs", random_graphs}};
+}
+
 }  // namespace wayra::harness
