@@ -3,6 +3,22 @@
 #include <algorithm>
 
 namespace wayra {
+namespace {
+
+// For each node, whether it is the first to attend to keys that the graph has appended. Such a node stays even if only
+// its caches are wanted, since the fused step may round them in its own way.
+std::vector<bool> find_appending_attention(const Graph& graph) {
+  std::vector<bool> appended(graph.values().size());
+  std::vector<bool> found;
+  for (const Node& node : graph.nodes()) {
+    if (std::holds_alternative<op::CacheAppend>(node.op)) appended[node.output.value] = true;
+    found.push_back(std::holds_alternative<op::Attention>(node.op) && appended[node.inputs[1].value]);
+    if (found.back()) appended[node.inputs[1].value] = false;
+  }
+  return found;
+}
+
+}  // namespace
 
 bool same_view(const Tensor& a, const Tensor& b) {
   if (a.value != b.value || a.offset != b.offset || a.type != b.type || a.shape != b.shape) return false;
@@ -13,11 +29,11 @@ bool same_view(const Tensor& a, const Tensor& b) {
 }
 
 Dataflow::Dataflow(const Graph& graph) : graph_(graph), uses_(graph.values().size()), fused_at_(graph.nodes().size()) {
+  const std::vector<bool> follows_append = find_appending_attention(graph);
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     Uses& written = uses_[node->output.value];
-    // Attention stays even if only its caches are wanted, since the fused step may round them in its own way.
-    const bool kept = graph.values()[node->output.value].buffer != nullptr ||
-                      std::holds_alternative<op::Attention>(node->op) || is_recurrent(node->op);
+    const bool kept =
+        graph.values()[node->output.value].buffer != nullptr || is_recurrent(node->op) || follows_append[index(&*node)];
     if (!kept && written.readers == 0) continue;
     live_.push_back(&*node);
     if (written.writers++ == 0) written.last_writer = &*node;
@@ -57,6 +73,15 @@ const Node* Dataflow::hideable_writer(const Tensor& x, size_t reader_count) cons
   const Uses& uses = uses_[x.value];
   const bool hideable = graph_.values()[x.value].buffer == nullptr && uses.writers == 1 && uses.readers == reader_count;
   return hideable ? last_writer(x) : nullptr;
+}
+
+const Node* Dataflow::reshaped_writer(const Tensor& x) const {
+  const Node* writer = uses_[x.value].last_writer;
+  if (writer == nullptr) return nullptr;
+  const Tensor& written = writer->output;
+  const bool same_elements = x.is_dense() && written.is_dense() && x.offset == written.offset &&
+                             x.shape.elements() == written.shape.elements();
+  return same_elements ? hideable_writer(written) : nullptr;
 }
 
 const Node* Dataflow::sole_reader(const Tensor& x) const {

@@ -17,7 +17,8 @@ class Dataflow {
  public:
   explicit Dataflow(const Graph& graph);
 
-  // The nodes that lead to attention, to a recurrent op or to a write outside the graph, in order.
+  // The nodes that lead to a write outside the graph, to a recurrent op or to attention that follows an append, in
+  // order.
   const std::vector<const Node*>& live() const { return live_; }
 
   Operand operand(const Tensor& x) const;
@@ -32,6 +33,9 @@ class Dataflow {
   // such a value, or null.
   const Node* hideable_writer(const Tensor& x, size_t reader_count = 1) const;
   const Node* sole_reader(const Tensor& x) const;
+
+  // As hideable_writer, where `x` may have another shape than was written.
+  const Node* reshaped_writer(const Tensor& x) const;
 
   // Whether `members` can run as one step, in the place of the last of them, with the same result.
   bool can_fuse(std::span<const Node* const> members) const;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <vector>
 
 #include "plan/dataflow.h"
@@ -13,16 +13,8 @@ struct Match {
   std::vector<const Node*> members;
 };
 
-std::optional<Match> match_self_attention(const Dataflow& flow, const Node& attention);
-
-enum class Reach : uint8_t {
-  shared,  // with the other products of the same input, and the norm that made it
-  alone,
-};
-
-std::optional<Match> match_linear(const Dataflow& flow, const Node& product, Reach reach);
-
-// A norm and its scale, and its shift if one follows.
-std::optional<Match> match_normalize(const Dataflow& flow, const Node& norm);
+// Offers each fused step that it finds to `take`, which either fuses the members in `flow` or declines. After a step is
+// declined, smaller ones are offered in its place.
+void match_steps(const Dataflow& flow, const std::function<bool(Match)>& take);
 
 }  // namespace wayra

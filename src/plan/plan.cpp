@@ -28,19 +28,13 @@ std::vector<Step> make_steps(const Graph& graph, const Device& device) {
   Dataflow flow(graph);
   std::vector<Step> fused;
   std::vector<size_t> step_at(graph.nodes().size());  // by the node whose place it takes: an index in `fused`
-  const auto take = [&](std::optional<Match> match) {
-    if (!match || !flow.can_fuse(match->members) || !device.supports(match->step)) return false;
-    flow.fuse(match->members);
-    step_at[flow.fused_at(match->members[0]) - graph.nodes().data()] = fused.size();
-    fused.push_back(std::move(match->step));
+  match_steps(flow, [&](Match match) {
+    if (!flow.can_fuse(match.members) || !device.supports(match.step)) return false;
+    flow.fuse(match.members);
+    step_at[flow.fused_at(match.members[0]) - graph.nodes().data()] = fused.size();
+    fused.push_back(std::move(match.step));
     return true;
-  };
-  // Attention goes first: once RoPE and the appends have moved into it, they no longer part q, k and v's products.
-  for (const Node* node : flow.live()) take(match_self_attention(flow, *node));
-  for (const Node* node : flow.live()) {
-    if (!take(match_linear(flow, *node, Reach::shared))) take(match_linear(flow, *node, Reach::alone));
-  }
-  for (const Node* node : flow.live()) take(match_normalize(flow, *node));
+  });
 
   std::vector<Step> steps;
   steps.reserve(fused.size() +
