@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <iterator>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "base/portable.h"
 #include "base/printable.h"
 #include "formats/json.h"
@@ -120,6 +122,26 @@ ModelFile safetensors::parse(std::span<const std::byte> bytes) {
           "the header lists {} bytes of tensors but the file has {}; it is damaged, or the download is incomplete",
           listed_bytes, bytes.size() - data_start);
   return file;
+}
+
+std::map<std::string, safetensors::Bytes> safetensors::read_byte_tensors(const std::filesystem::path& folder) {
+  std::map<std::string, Bytes> tensors;
+  for (const std::string& shard : shards_in(folder)) {
+    const auto mapping = std::make_shared<const MappedFile>(folder / shard);
+    const std::string_view text = header_of(mapping->bytes());
+    const std::span data = mapping->bytes().subspan(sizeof(uint64_t) + text.size());
+    const Json header = parse_json(text, "the header");
+    for (const auto& [name, value] : header.get_ref<const Json::object_t&>()) {
+      if (name == "__metadata__") continue;
+      const Entry entry = read_entry(name, value);
+      if (entry.dtype != "U8" || entry.extents.size() > kMaxDims) continue;
+      const Shape shape = validation::checked_shape(name, Type::F32, entry.extents);
+      require(entry.end <= data.size() && std::cmp_equal(entry.end - entry.begin, shape.elements()),
+              "{}: tensor {} does not lie within the file, or does not fit its shape", shard, printable(name));
+      tensors[name] = {shape, data.subspan(entry.begin, entry.end - entry.begin), mapping};
+    }
+  }
+  return tensors;
 }
 
 std::vector<HostTensor> read_safetensors(const std::filesystem::path& folder) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <span>
 
 #include "formats/model_file.h"
@@ -9,5 +10,15 @@ namespace wayra::safetensors {
 
 // Validates one file. The tensors point into `bytes` and have no owner; there is no metadata.
 ModelFile parse(std::span<const std::byte> bytes);
+
+// A U8 tensor, whose meaning only its model knows.
+struct Bytes {
+  Shape shape;
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> mapping;
+};
+
+// Those of a folder that read_safetensors has accepted, by name.
+std::map<std::string, Bytes> read_byte_tensors(const std::filesystem::path& folder);
 
 }  // namespace wayra::safetensors

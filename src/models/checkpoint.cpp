@@ -1,14 +1,14 @@
 #include "models/checkpoint.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cstring>
-#include <numbers>
+#include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/printable.h"
-#include "models/rope_scaling.h"
 #include "models/sentence_modules.h"
-#include "models/weights.h"
 
 namespace wayra {
 namespace {
@@ -32,50 +32,23 @@ struct NameParts {
   std::string with_pattern(std::string_view other) const {
     std::string name(other);
     if (const size_t place = name.find('#'); place != std::string::npos) name.replace(place, 1, layer);
-    return name + suffix;
+    return name.ends_with(".weight") ? name : name + suffix;
   }
 };
 
-// Gives `tensor` bytes of its own, which `fill(from, to)` writes.
-template <class Fill>
-void rewrite(HostTensor& tensor, const Fill& fill) {
-  const size_t bytes = tensor.bytes.size();
-  const std::shared_ptr<std::byte[]> copy(new std::byte[bytes]);
-  fill(tensor.bytes.data(), copy.get());
-  tensor = {tensor.name, tensor.type, tensor.shape, {copy.get(), bytes}, copy};
+// Of a selection that must take each index once.
+void require_covered(const HostTensor& tensor, int axis, int64_t selected) {
+  require(selected == tensor.shape[axis], "{} has the shape {}, but config.json calls for {} along axis {}",
+          tensor.name, tensor.shape, selected, axis);
 }
 
-template <size_t kBytes>
-void transpose_elements(const std::byte* from, std::byte* to, int64_t columns, int64_t rows) {
-  constexpr int64_t kBand = 16;  // rows read side by side, so that each write fills a cache line
-  for (int64_t first = 0; first < rows; first += kBand) {
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = first; row < std::min(first + kBand, rows); ++row) {
-        std::memcpy(to + (column * rows + row) * kBytes, from + (row * columns + column) * kBytes, kBytes);
-      }
-    }
-  }
-}
-
-// Llama 3 stretches slow pairs fully and fast ones not at all, and blends those between.
-HostTensor llama3_divisors(const Config& rope, double base, int64_t head_size, uint32_t context) {
-  const double factor = rope.number("factor");
-  const double slow = rope.number("low_freq_factor");
-  const double fast = rope.number("high_freq_factor");
-  const double original = rope.count("original_max_position_embeddings", context);
-  std::vector<float> divisors;
-  for (int64_t pair = 0; pair < head_size / 2; ++pair) {
-    const double turns = original * rope_frequency(base, pair, head_size) / (2 * std::numbers::pi);
-    const double kept = turns <= slow ? 0 : std::min((turns - slow) / (fast - slow), 1.0);
-    divisors.push_back(static_cast<float>(1 / ((1 - kept) / factor + kept)));
-  }
-  return make_f32_tensor("rope_freqs.weight", head_size / 2, std::move(divisors));
-}
+// A bias has its outputs along the axis where a matrix has its inputs.
+int output_axis(const HostTensor& tensor) { return tensor.shape.rank() == 1 || tensor.name.ends_with(".bias") ? 0 : 1; }
 
 }  // namespace
 
-Checkpoint::Checkpoint(const Config& config, std::string_view architecture, ModelFile& file)
-    : config_(config), architecture_(architecture), file_(file) {
+Checkpoint::Checkpoint(Config config, std::string_view architecture, ModelFile& file)
+    : config_(std::move(config)), architecture_(architecture), file_(file) {
   file.metadata.set("general.architecture", std::string(architecture));
 }
 
@@ -98,107 +71,131 @@ void Checkpoint::rename_tensors(std::string_view prefix, std::span<const Rename>
     if (rename->to.empty()) continue;
     require(tensor.type != Type::I32, "{} holds integers, not weights", tensor.name);
     tensor.name = parts.with_pattern(rename->to);
-    kept.push_back(tensor.shape.rank() == 1 && tensor.type != Type::F32
-                       ? make_f32_tensor(tensor.name, tensor.shape, to_floats(tensor))
-                       : std::move(tensor));
+    kept.push_back(output_axis(tensor) == 0 ? converted(tensor, Type::F32) : std::move(tensor));
   }
   file_.tensors = std::move(kept);
 }
 
-void Checkpoint::transpose(std::string_view name) {
+void Checkpoint::keep_language_model() {
+  constexpr std::string_view kPart = "language_model.";
+  const auto is_inside = [&](const HostTensor& tensor) { return tensor.name.find(kPart) != std::string::npos; };
+  if (std::ranges::none_of(file_.tensors, is_inside)) return;
+  drop_if([&](const HostTensor& tensor) { return !is_inside(tensor) && !tensor.name.starts_with("lm_head."); });
   for (HostTensor& tensor : file_.tensors) {
-    if (NameParts(tensor.name).pattern != name || tensor.shape.rank() != 2) continue;
-    const auto move = type_info(tensor.type).bytes == 2 ? transpose_elements<2> : transpose_elements<4>;
-    rewrite(tensor, [&](const std::byte* from, std::byte* to) { move(from, to, tensor.shape[0], tensor.shape[1]); });
-    std::swap(tensor.shape[0], tensor.shape[1]);
+    if (is_inside(tensor)) tensor.name.erase(0, tensor.name.find(kPart) + kPart.size());
   }
+}
+
+void Checkpoint::stack_experts() {
+  constexpr std::string_view kPart = ".experts.";
+  std::map<std::string, std::map<int64_t, HostTensor>> stacks;
+  drop_if([&](const HostTensor& tensor) {
+    const size_t place = tensor.name.find(kPart);
+    if (place == std::string::npos) return false;
+    const std::string_view rest = std::string_view(tensor.name).substr(place + kPart.size());
+    int64_t expert = 0;
+    const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), expert);
+    if (error != std::errc{} || *end != '.') return false;
+    return stacks[tensor.name.substr(0, place + kPart.size()) + (end + 1)].emplace(expert, tensor).second;
+  });
+  for (const auto& [name, numbered] : stacks) {
+    std::vector<HostTensor> experts;
+    for (const auto& [expert, tensor] : numbered) {
+      require(expert == std::ssize(experts), "expert {} of {} is missing", experts.size(), printable(name));
+      experts.push_back(tensor);
+    }
+    file_.tensors.emplace_back(stack(experts, 2)).name = name;
+  }
+}
+
+void Checkpoint::change(std::string_view name, const Edit& edit) {
+  for (HostTensor& tensor : file_.tensors) {
+    if (NameParts(tensor.name).pattern == name) tensor = edit(tensor);
+  }
+}
+
+void Checkpoint::derive(std::string_view name, std::string_view new_name, const Edit& edit) {
+  for (size_t index = 0, count = file_.tensors.size(); index < count; ++index) {
+    const NameParts source(file_.tensors[index].name);
+    if (source.pattern == name)
+      file_.tensors.emplace_back(edit(file_.tensors[index])).name = source.with_pattern(new_name);
+  }
+}
+
+void Checkpoint::split(std::string_view name, const std::vector<Part>& parts) {
+  for (HostTensor& stored : std::exchange(file_.tensors, {})) {
+    const HostTensor tensor = std::move(stored);  // so that each is freed once it is copied
+    const NameParts whole(tensor.name);
+    if (whole.pattern != name) {
+      add(tensor);
+      continue;
+    }
+    int64_t selected = 0;
+    for (const Part& part : parts) {
+      selected += count_selected(part.outputs);
+      file_.tensors.emplace_back(select(tensor, output_axis(tensor), part.outputs)).name =
+          whole.with_pattern(part.name);
+    }
+    require_covered(tensor, output_axis(tensor), selected);
+  }
+}
+
+void Checkpoint::reorder(std::string_view name, int axis, const Selection& order) {
+  change(name, [&](const HostTensor& tensor) {
+    require_covered(tensor, axis, count_selected(order));
+    return select(tensor, axis, order);
+  });
+}
+
+void Checkpoint::transpose(std::string_view name) {
+  change(name, [](const HostTensor& tensor) { return output_axis(tensor) == 1 ? transposed(tensor) : tensor; });
 }
 
 void Checkpoint::interleave_head_halves(std::string_view name, int64_t head_size) {
-  for (HostTensor& tensor : file_.tensors) {
-    if (NameParts(tensor.name).pattern != name) continue;
-    const int64_t outputs = tensor.shape[tensor.shape.rank() - 1];
+  change(name, [&](const HostTensor& tensor) {
+    const int64_t outputs = tensor.shape[output_axis(tensor)];
     require(head_size % 2 == 0 && outputs % head_size == 0, "{} {} does not hold heads of {} in two halves",
             tensor.name, tensor.shape, head_size);
-    const size_t bytes = tensor.bytes.size() / outputs;
-    rewrite(tensor, [&](const std::byte* from, std::byte* to) {
-      for (int64_t output = 0; output < outputs; ++output) {
-        const int64_t within = output % head_size;
-        const int64_t source = output - within + within % 2 * (head_size / 2) + within / 2;
-        std::memcpy(to + output * bytes, from + source * bytes, bytes);
-      }
-    });
-  }
+    Selection pairs;
+    for (int64_t head = 0; head < outputs; head += head_size) {
+      for (int64_t pair = 0; pair < head_size / 2; ++pair) pairs.push_back({head + pair, 1, 2, head_size / 2});
+    }
+    return select(tensor, output_axis(tensor), pairs);
+  });
 }
 
 void Checkpoint::widen(std::string_view name) {
+  change(name, [](const HostTensor& tensor) { return converted(tensor, Type::F32); });
+}
+
+void Checkpoint::add_one_to_norms(std::string_view except) {
   for (HostTensor& tensor : file_.tensors) {
-    if (tensor.type == Type::F32 || NameParts(tensor.name).pattern != name) continue;
-    tensor = make_f32_tensor(tensor.name, tensor.shape, to_floats(tensor));
+    if (!tensor.name.ends_with("_norm.weight") || NameParts(tensor.name).pattern == except) continue;
+    std::vector<float> values = to_floats(tensor);
+    for (float& value : values) value += 1;
+    tensor = make_f32_tensor(tensor.name, tensor.shape, std::move(values));
   }
 }
 
-void Checkpoint::drop(std::string_view name) {
-  std::erase_if(file_.tensors, [&](const HostTensor& tensor) { return NameParts(tensor.name).pattern == name; });
+void Checkpoint::drop_if(const std::function<bool(const HostTensor&)>& unwanted) {
+  std::erase_if(file_.tensors, unwanted);
 }
 
-void Checkpoint::tie_output(bool by_default) {
+void Checkpoint::drop(std::string_view name) {
+  drop_if([&](const HostTensor& tensor) { return NameParts(tensor.name).pattern == name; });
+}
+
+void Checkpoint::tie_output() {
   const auto output = std::ranges::find(file_.tensors, "output.weight", &HostTensor::name);
   const auto embedding = std::ranges::find(file_.tensors, "token_embd.weight", &HostTensor::name);
   const auto none = file_.tensors.end();
-  if (!config_.flag("tie_word_embeddings", by_default)) {
+  if (!config_.flag("tie_word_embeddings", false)) {
     require(output != none, "the tensor lm_head.weight is missing, and config.json does not set tie_word_embeddings");
   } else if (output != none && embedding != none && output->type == embedding->type &&
              output->shape == embedding->shape &&
              std::memcmp(output->bytes.data(), embedding->bytes.data(), output->bytes.size()) == 0) {
     file_.tensors.erase(output);
   }
-}
-
-void Checkpoint::convert_rope(int64_t head_size, uint32_t context) {
-  const Config rope = config_.object(config_.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  for (const Config* place : {&config_, &rope}) {
-    if (place->number("partial_rotary_factor", 1) != 1) place->refuse("partial_rotary_factor");
-  }
-  for (const char* key : {"mrope_section", "full_attention", "sliding_attention"}) {
-    if (rope.has(key)) rope.refuse(key);
-  }
-  const double base = rope.number("rope_theta", config_.number("rope_theta", 10000));
-  set("rope.freq_base", base);
-
-  const std::string type_key = rope.has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.text(type_key, "default");
-  if (type == "llama3") {
-    file_.tensors.push_back(llama3_divisors(rope, base, head_size, context));
-  } else if (type == "linear") {
-    set_value("rope.scaling.type", type);
-    set("rope.scaling.factor", rope.number("factor"));
-  } else if (type == "yarn") {
-    set_value("rope.scaling.type", type);
-    convert_yarn(rope, context);
-  } else if (type != "default") {
-    rope.refuse(type_key);
-  }
-}
-
-void Checkpoint::convert_yarn(const Config& rope, uint32_t context) {
-  constexpr const char* kOriginal = "original_max_position_embeddings";
-  const uint32_t original = config_.count(kOriginal, rope.count(kOriginal, context));
-  const double factor = rope.number("factor", static_cast<double>(context) / original);
-  set("rope.scaling.factor", factor);
-  set("rope.scaling.original_context_length", original);
-  if (rope.has("beta_fast")) set("rope.scaling.yarn_beta_fast", rope.number("beta_fast"));
-  if (rope.has("beta_slow")) set("rope.scaling.yarn_beta_slow", rope.number("beta_slow"));
-  if (!rope.flag("truncate", true)) set_value("rope.scaling.yarn_truncate", false);
-
-  // GGUF holds the magnitude as a multiple of the usual one.
-  const double usual = yarn_magnitude(factor);
-  const double above = rope.number("mscale", 0);
-  const double below = rope.number("mscale_all_dim", 0);
-  const double implied =
-      above != 0 && below != 0 ? yarn_magnitude(factor, above) / yarn_magnitude(factor, below) : usual;
-  const double magnitude = rope.number("attention_factor", implied);
-  if (magnitude != usual) set("rope.scaling.attn_factor", magnitude / usual);
 }
 
 void Checkpoint::convert_classifier() {

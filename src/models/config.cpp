@@ -35,6 +35,32 @@ std::vector<Config> Config::list(const std::filesystem::path& folder, const std:
   return objects;
 }
 
+Config Config::language_model() const {
+  if (!has("text_config")) return *this;
+  const Config inner = object("text_config");
+  // Checkpoints say in either place that the output is tied.
+  if (!flag("tie_word_embeddings", false)) return inner;
+  auto tied = std::make_shared<Json>(*inner.object_);
+  (*tied)["tie_word_embeddings"] = true;
+  return {std::move(tied), file_, inner.path_};
+}
+
+Config Config::with_defaults(std::string_view defaults) const {
+  auto merged = std::make_shared<Json>(parse_json(defaults, "a family's defaults"));
+  for (const auto& [key, value] : object_->get_ref<const Json::object_t&>()) (*merged)[key] = value;
+  return {std::move(merged), file_, path_};
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> keys;
+  for (const auto& member : object_->get_ref<const Json::object_t&>()) keys.push_back(member.first);
+  return keys;
+}
+
+bool Config::is_text(const std::string& key, std::string_view text) const {
+  return has(key) && object_->at(key).is_string() && object_->at(key).get_ref<const std::string&>() == text;
+}
+
 bool Config::has(const std::string& key) const { return object_->contains(key) && !object_->at(key).is_null(); }
 bool Config::is_null(const std::string& key) const { return object_->contains(key) && !has(key); }
 
@@ -78,6 +104,14 @@ std::vector<std::string> Config::texts(const std::string& key) const {
            std::all_of(value.begin(), value.end(), [](const Json& item) { return item.is_string(); });
   };
   return get(key, fits, "a list of strings", std::optional(std::vector<std::string>{}));
+}
+
+std::vector<float> Config::numbers(const std::string& key) const {
+  const auto fits = [](const Json& value) {
+    return value.is_array() &&
+           std::all_of(value.begin(), value.end(), [](const Json& item) { return item.is_number(); });
+  };
+  return get<std::vector<float>>(key, fits, "a list of numbers", std::nullopt);
 }
 
 Config Config::object(const std::string& key) const {

@@ -6,6 +6,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace wayra {
@@ -19,6 +20,14 @@ class Config {
   // The objects of a file that holds a list.
   static std::vector<Config> list(const std::filesystem::path& folder, const std::string& file);
 
+  // The text_config of a model that also takes images or sound; else this.
+  Config language_model() const;
+
+  // With the members of a JSON object, wherever a key is missing.
+  Config with_defaults(std::string_view defaults) const;
+
+  std::vector<std::string> keys() const;
+  bool is_text(const std::string& key, std::string_view text) const;
   bool has(const std::string& key) const;      // and it is not null
   bool is_null(const std::string& key) const;  // and not missing
 
@@ -28,7 +37,8 @@ class Config {
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
   std::vector<std::string> texts(const std::string& key) const;  // empty if missing
-  Config object(const std::string& key) const;                   // empty if missing
+  std::vector<float> numbers(const std::string& key) const;
+  Config object(const std::string& key) const;  // empty if missing
 
   // Throws an Error that says the key's value is not implemented.
   [[noreturn]] void refuse(const std::string& key) const;

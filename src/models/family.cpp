@@ -7,11 +7,14 @@
 
 namespace wayra {
 
-extern const Family kBert, kGpt2, kLlama, kQwen2, kQwen3;
+extern const Family kBert, kDeepSeek2, kGemma2, kGemma3, kGemma4, kGpt2, kGptOss, kGranite, kLlama, kMistral3, kPhi3,
+    kQwen2, kQwen3, kQwen35, kQwen35Moe, kQwen3Moe, kQwen3Next;
 
 namespace {
 
-constexpr std::array kFamilies{&kBert, &kGpt2, &kLlama, &kQwen2, &kQwen3};
+constexpr std::array kFamilies{&kBert,   &kDeepSeek2, &kGemma2,    &kGemma3,   &kGemma4,   &kGpt2,
+                               &kGptOss, &kGranite,   &kLlama,     &kMistral3, &kPhi3,     &kQwen2,
+                               &kQwen3,  &kQwen35,    &kQwen35Moe, &kQwen3Moe, &kQwen3Next};
 
 template <class Names>
 const Family& find_family(std::string_view kind, std::string_view wanted, const Names& names_of) {

@@ -4,14 +4,14 @@
 #include <string_view>
 #include <variant>
 
-#include "models/checkpoint.h"
+#include "models/conversions.h"
 #include "models/parts.h"
 
 namespace wayra {
 
 struct Family {
   std::string_view architecture;                // GGUF's general.architecture
-  std::array<std::string_view, 2> model_types;  // in a Hugging Face config.json
+  std::array<std::string_view, 4> model_types;  // in a Hugging Face config.json
   std::variant<layer::Decoder (*)(Parts&), layer::Encoder (*)(Parts&)> assemble;
   void (*convert)(Checkpoint& checkpoint);
 };
@@ -21,8 +21,10 @@ const Family& family_of_architecture(std::string_view architecture);
 const Family& family_of_model_type(std::string_view model_type);
 
 // Designs and checkpoint spellings that later families keep.
-layer::Decoder assemble_llama(Parts& parts, op::Rope::Pairing pairing);
-void convert_llama_style(Checkpoint& checkpoint);
-void convert_qwen_style(Checkpoint& checkpoint);
+layer::Decoder assemble_llama(Parts& parts, const AttentionForm& attention, double logit_factor = 1);
+layer::Decoder assemble_qwen3(Parts& parts);
+void convert_llama(Checkpoint& checkpoint, double yarn_damping = 0);
+void convert_qwen2(Checkpoint& checkpoint);
+void convert_qwen_experts(Checkpoint& checkpoint);
 
 }  // namespace wayra

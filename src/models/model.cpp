@@ -55,12 +55,8 @@ class FamilyModel final : public Model {
     const Network& network = network_.emplace<Network>(assemble(parts));
     info_ = {.vocabulary = network.token_embedding->shape[1],
              .trained_context = parts.context(),
-             .learned_positions = network.position_embedding != nullptr};
-    for (const layer::Block& block : network.blocks) {
-      const auto size = static_cast<int>(block.attention.head_size);
-      const auto heads = static_cast<int>(block.attention.cache_heads);
-      info_.layers.emplace_back(PagedCache{size, size, heads, block.attention.op.window});
-    }
+             .learned_positions = network.position_embedding != nullptr,
+             .layers = network.memory()};
     if constexpr (!kCausal) info_.encoder = describe_encoder(network, settings);
   }
 

@@ -19,9 +19,14 @@ decltype(auto) within(const std::string& source, const Work& work) {
 
 const Family& family_of(const Config& config) {
   const Family& family = family_of_model_type(config.text("model_type"));
-  if (config.has("quantization_config")) config.refuse("quantization_config");
-  if (!config.flag("is_causal", true)) config.refuse("is_causal");
-  if (config.flag("use_bidirectional_attention", false)) config.refuse("use_bidirectional_attention");
+  const bool is_mxfp4 =
+      family.architecture == "gpt-oss" && config.object("quantization_config").is_text("quant_method", "mxfp4");
+  for (const Config& part : {config, config.language_model()}) {
+    if (part.has("quantization_config") && !is_mxfp4) part.refuse("quantization_config");
+    if (!part.flag("is_causal", true)) part.refuse("is_causal");
+    constexpr const char* kBothWays = "use_bidirectional_attention";
+    if (!part.is_text(kBothWays, "vision") && part.flag(kBothWays, false)) part.refuse(kBothWays);
+  }
   return family;
 }
 
@@ -33,7 +38,7 @@ ModelFile read_hugging_face_folder(const std::filesystem::path& folder) {
   const Family& family = *within(file.source, [&] { return &family_of(config); });
   file.tensors = read_safetensors(folder);
   within(file.source, [&] {
-    Checkpoint checkpoint(config, family.architecture, file);
+    Checkpoint checkpoint(config.language_model(), family.architecture, file);
     family.convert(checkpoint);
   });
   validation::require_unique_names(file.tensors, file.source);

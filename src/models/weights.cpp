@@ -10,17 +10,6 @@
 
 namespace wayra {
 
-HostTensor make_f32_tensor(std::string name, const Shape& shape, std::vector<float> values) {
-  const auto owner = std::make_shared<std::vector<float>>(std::move(values));
-  return {std::move(name), Type::F32, shape, std::as_bytes(std::span(*owner)), owner};
-}
-
-std::vector<float> to_floats(const HostTensor& tensor) {
-  std::vector<float> values(tensor.shape.elements());
-  dequantize(tensor.type, tensor.bytes.data(), values);
-  return values;
-}
-
 Weights::Weights(const std::vector<HostTensor>& tensors) {
   for (const HostTensor& tensor : tensors) unclaimed_.emplace(tensor.name, &tensor);
 }
@@ -38,22 +27,32 @@ const HostTensor& Weights::claim(const std::string& name, const Shape& expected)
   return tensor;
 }
 
+void Weights::ignore(const std::string& prefix) {
+  auto next = unclaimed_.lower_bound(prefix);
+  while (next != unclaimed_.end() && next->first.starts_with(prefix)) next = unclaimed_.erase(next);
+}
+
 const Weight* Weights::matrix(const std::string& name, const Shape& shape) {
   const HostTensor& source = claim(name, shape);
-  matrices_.push_back({&weights_.emplace_back(Weight{source.type, shape}), source});
+  return matrix(source, source.type, shape, {});
+}
+
+const Weight* Weights::matrix(const HostTensor& source, Type type, const Shape& shape, Arrange arrange) {
+  matrices_.push_back({&weights_.emplace_back(Weight{type, shape}), source, std::move(arrange)});
   return &weights_.back();
 }
 
-const Weight* Weights::vector(const std::string& name, int64_t length) {
-  const HostTensor& source = claim(name, length);
-  vectors_.push_back({&weights_.emplace_back(Weight{Type::F32, length}), source});
-  return &weights_.back();
+const Weight* Weights::matrix_rows(const HostTensor& source, const Selection& rows) {
+  return matrix(source, source.type, {source.shape[0], count_selected(rows), source.shape[2]},
+                [rows](const HostTensor& whole) { return select(whole, 1, rows); });
 }
 
-const Weight* Weights::computed_vector(std::vector<float> values) {
-  const Shape shape = std::ssize(values);
-  vectors_.push_back({&weights_.emplace_back(Weight{Type::F32, shape}), make_f32_tensor("", shape, std::move(values))});
-  return &weights_.back();
+const Weight* Weights::vector(const std::string& name, const Shape& shape) { return vector(claim(name, shape)); }
+
+const Weight* Weights::vector(HostTensor values) {
+  Weight& weight = weights_.emplace_back(Weight{Type::F32, values.shape});
+  vectors_.push_back({&weight, std::move(values)});
+  return &weight;
 }
 
 std::vector<float> Weights::read_vector(const std::string& name, int64_t length) {
@@ -76,10 +75,11 @@ void Weights::load_vectors(Device& device) {
   }
   Buffer& buffer = *buffers_.emplace_back(device.allocate(bytes));
   std::vector<float> packed(bytes / sizeof(float));
-  for (const auto& [weight, source] : std::exchange(vectors_, {})) {
-    weight->buffer = &buffer;
-    dequantize(source.type, source.bytes.data(),
-               std::span(packed).subspan(weight->offset / sizeof(float), weight->shape[0]));
+  for (const Claim& vector : std::exchange(vectors_, {})) {
+    Weight& weight = *vector.weight;
+    weight.buffer = &buffer;
+    dequantize(vector.source.type, vector.source.bytes.data(),
+               std::span(packed).subspan(weight.offset / sizeof(float), weight.shape.elements()));
   }
   device.upload(buffer, 0, std::as_bytes(std::span(packed)));
 }
@@ -87,11 +87,11 @@ void Weights::load_vectors(Device& device) {
 void Weights::load(Device& device, const std::function<void(double)>& progress) {
   load_vectors(device);
   size_t total = 0;
-  for (const Claim& matrix : matrices_) total += matrix.source.bytes.size();
+  for (const Claim& matrix : matrices_) total += byte_size(matrix.weight->type, matrix.weight->shape);
   size_t done = 0;
-  for (const auto& [weight, source] : std::exchange(matrices_, {})) {
-    weight->buffer = buffers_.emplace_back(device.load_weight(source)).get();
-    done += source.bytes.size();
+  for (const Claim& matrix : std::exchange(matrices_, {})) {
+    matrix.weight->buffer = buffers_.emplace_back(device.load_weight(matrix.tensor())).get();
+    done += byte_size(matrix.weight->type, matrix.weight->shape);
     if (progress) progress(static_cast<double>(done) / static_cast<double>(total));
   }
 }

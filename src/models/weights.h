@@ -9,6 +9,7 @@
 
 #include "device/device.h"
 #include "graph/graph.h"
+#include "models/rearrange.h"
 
 namespace wayra {
 
@@ -21,20 +22,36 @@ struct Weight {
 
   // As a tensor of the graph that `x` belongs to.
   Tensor beside(const Tensor& x) const { return x.graph->external(*buffer, type, shape, offset); }
+
+  Tensor times(const Tensor& x) const { return matmul(beside(x), x); }
+  Tensor times(const Tensor& x, const Tensor& ids) const { return expert_matmul(beside(x), x, ids); }
+  Tensor rows(const Tensor& ids) const { return get_rows(beside(ids), ids); }
 };
 
-// A family first claims the tensors that it needs, which checks them and reads none. `load` then moves them all.
+// A family first claims the tensors that it needs, which checks them and reads no matrix. `load` then moves them all.
 class Weights {
  public:
+  using Arrange = std::function<HostTensor(const HostTensor&)>;
+
   explicit Weights(const std::vector<HostTensor>& tensors);
 
   bool has(const std::string& name) const { return unclaimed_.contains(name); }
   const Shape& shape(const std::string& name) const;
 
-  // The results live as long as this object.
+  // For a tensor that is not loaded as it is stored.
+  const HostTensor& claim(const std::string& name, const Shape& expected);
+
+  // Of the tensors whose names begin so, which running the model does not need.
+  void ignore(const std::string& prefix);
+
+  // The results live as long as this object. A matrix may be a stack of them; a vector is any small F32 tensor.
   const Weight* matrix(const std::string& name, const Shape& shape);
-  const Weight* vector(const std::string& name, int64_t length);
-  const Weight* computed_vector(std::vector<float> values);
+  const Weight* vector(const std::string& name, const Shape& shape);
+  const Weight* vector(HostTensor values);
+
+  // What `arrange` makes of a claimed tensor when the time comes to load it.
+  const Weight* matrix(const HostTensor& source, Type type, const Shape& shape, Arrange arrange);
+  const Weight* matrix_rows(const HostTensor& source, const Selection& rows);
 
   // A short vector for use on the host.
   std::vector<float> read_vector(const std::string& name, int64_t length);
@@ -48,9 +65,11 @@ class Weights {
   struct Claim {
     Weight* weight;
     HostTensor source;
+    Arrange arrange;  // optional
+
+    HostTensor tensor() const { return arrange ? arrange(source) : source; }
   };
 
-  const HostTensor& claim(const std::string& name, const Shape& expected);
   void load_vectors(Device& device);
 
   std::map<std::string, const HostTensor*> unclaimed_;
@@ -58,10 +77,5 @@ class Weights {
   std::deque<Weight> weights_;
   std::vector<std::unique_ptr<Buffer>> buffers_;
 };
-
-// An F32 tensor that owns its values.
-HostTensor make_f32_tensor(std::string name, const Shape& shape, std::vector<float> values);
-
-std::vector<float> to_floats(const HostTensor& tensor);
 
 }  // namespace wayra

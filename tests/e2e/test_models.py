@@ -11,53 +11,24 @@ import tokenizers
 import torch
 import transformers
 from conftest import DEVICES
+from model_variants import LLAMA3, UNLIKE_LLAMA_CPP, VARIANTS, VOCABULARY, YARN, rope
 
-VOCABULARY = 320
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 150)  # into a third page
 TEXT = "The wind came down from the mountains in 1887, and nobody in the valley could say why it was so warm. "
 
 # Prefill chunk, tokens fed as decode steps, and the first position whose logits are asked for.
 SCHEDULES = [(512, 0, 0), (37, 30, 0), (64, 3, 140)]
 
-SIZES = {
-    "vocab_size": VOCABULARY,
-    "hidden_size": 256,
-    "intermediate_size": 352,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 512,
-    "rms_norm_eps": 1e-5,
-}
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
-YARN = {"factor": 4.0, "original_max_position_embeddings": 128}
-
-
-def rope(kind, theta=10000.0, **settings):
-    return {"rope_parameters": {"rope_type": kind, "rope_theta": theta, **settings}}
-
-
-VARIANTS = {
-    "llama": ("llama", SIZES | {"num_key_value_heads": 4}),
-    "llama_biased": ("llama", SIZES | {"attention_bias": True, "mlp_bias": True, "head_dim": 80}),
-    "llama3": ("llama", SIZES | rope("llama3", 500000.0, **LLAMA3) | {"tie_word_embeddings": True}),
-    "linear": ("llama", SIZES | rope("linear", factor=4.0)),
-    "yarn": ("llama", SIZES | rope("yarn", **YARN)),
-    "yarn_magnitude": ("llama", SIZES | rope("yarn", **YARN, mscale=1.5, mscale_all_dim=0.5)),
-    "yarn_tuned": (
-        "llama",
-        SIZES | rope("yarn", **YARN, beta_fast=8, beta_slow=2, truncate=False, attention_factor=0.9),
-    ),
-    "mistral": ("mistral", SIZES | {"sliding_window": None}),
-    "mistral_window": ("mistral", SIZES | {"sliding_window": 50}),
-    "qwen2": ("qwen2", SIZES | rope("default", 1000000.0)),
-    "qwen2_window": ("qwen2", SIZES | {"use_sliding_window": True, "sliding_window": 50, "max_window_layers": 0}),
-    "qwen3": ("qwen3", SIZES | rope("yarn", 1000000.0, **YARN) | {"head_dim": 128, "tie_word_embeddings": True}),
-    "gpt2": ("gpt2", {"vocab_size": VOCABULARY, "n_embd": 256, "n_layer": 2, "n_head": 4, "n_positions": 256}),
-}
-
-# llama.cpp reads neither a window nor YaRN's finer settings for these families.
-SAME_IN_LLAMA_CPP = [name for name in VARIANTS if "window" not in name and name != "yarn_tuned"]
+ONE_OF_EACH = [
+    "qwen3moe",
+    "gpt_oss",
+    "qwen35moe",
+    "gemma2",
+    "gemma4_small",
+    "gemma4_experts",
+    "phi3_window",
+    "deepseek3",
+]
 
 
 def write_tokenizer(folder):
@@ -80,9 +51,15 @@ def random_model(variant):
 def randomized(model):
     """Its weights are large enough that attention is sharp, and that every bias and norm matters."""
     generator = torch.Generator().manual_seed(0)
-    for name, weight in model.named_parameters():
-        is_scale = weight.ndim == 1 and name.endswith("weight")
+    stored_buffers = [item for item in model.named_buffers() if item[0].endswith(("layer_scalar", "correction_bias"))]
+    for name, weight in [*model.named_parameters(), *stored_buffers]:
+        is_scale = weight.ndim == 1 and name.endswith(("weight", "scale", "scalar"))
         weight.data.normal_(float(is_scale), 0.2 if weight.ndim == 1 else 0.08, generator=generator)
+        # Gemma 4 leaves it to this norm to scale the scores. gpt-oss clamps only large values.
+        if name.endswith("q_norm.weight") and model.config.model_type.startswith("gemma4"):
+            weight.data /= 8
+        if name.endswith("gate_up_proj_bias"):
+            weight.data *= 64
     return model.eval()
 
 
@@ -92,10 +69,10 @@ def transformers_logits(folder, tokens):
         return model(torch.tensor(np.array([tokens])), use_cache=False).logits[0].numpy()
 
 
-def relative_error(actual, expected):
-    """Of the worst row."""
+def relative_error(actual, expected, quantile=1):
+    """Of the worst row, or of the worst in that share of the best."""
     assert actual.shape == expected.shape
-    return (np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+    return np.quantile(np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1), quantile)
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +135,13 @@ def test_16_bit_logits_match_transformers(variant, dtype, tolerance, device, che
         assert relative_error(actual, expected[schedule[2] :]) < tolerance, schedule
 
 
+@pytest.mark.parametrize("variant", ONE_OF_EACH)
+def test_16_bit_logits_of_later_families(variant, device, checkpoint, logits):
+    """Rounding may give a token another expert where two are nearly tied, so the worst rows are left out."""
+    folder, expected = checkpoint(variant, torch.bfloat16)
+    assert relative_error(logits(folder, TOKENS, device, "f16", SCHEDULES[1]), expected, 0.85) < 5e-2
+
+
 @pytest.mark.parametrize("cache", ["f32", "f16"])
 @pytest.mark.parametrize("variant", ["llama3", "qwen3", "gpt2"])
 def test_chunks_do_not_change_bits(variant, cache, device, checkpoint, logits):
@@ -198,7 +182,7 @@ def test_older_spelling_of_rope(variant, scaling, checkpoint, edited, logits):
 @pytest.mark.parametrize(
     ("variant", "changes", "message"),
     [
-        ("llama", {"model_type": "mamba"}, "'mamba' is not implemented; these are: bert, gpt2, llama, mistral, qwen2"),
+        ("llama", {"model_type": "mamba"}, "'mamba' is not implemented; these are: bert, deepseek_v2, deepseek_v3"),
         ("llama", {"hidden_act": "relu"}, "sets hidden_act to 'relu'"),
         ("llama", {"quantization_config": {"quant_method": "awq"}}, "sets quantization_config"),
         ("llama", rope("dynamic", factor=2.0), "sets rope_parameters.rope_type to 'dynamic'"),
@@ -244,11 +228,12 @@ def llama_cpp_log_probabilities(model, folder, context):
 
 
 @pytest.mark.skipif(not shutil.which("llama-perplexity"), reason="llama.cpp is not installed")
-@pytest.mark.parametrize("variant", SAME_IN_LLAMA_CPP)
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name not in UNLIKE_LLAMA_CPP])
 def test_llama_cpp_agrees_on_converted_file(variant, checkpoint, logits, wayra, tmp_path):
     converted = tmp_path / "model.gguf"
     wayra("quantize", checkpoint(variant)[0], converted, "F32")
     tokens, expected = llama_cpp_log_probabilities(converted, tmp_path, 128)
     actual = torch.log_softmax(torch.tensor(logits(converted, tokens)[64:-1]), dim=1).numpy()
     # llama.cpp takes GELU from a table of F16 values.
-    assert np.abs(actual - expected).max() < (1e-2 if variant == "gpt2" else 1e-3)
+    tolerance = 5e-2 if variant.startswith("gemma") else 1e-2 if variant == "gpt2" else 1e-3
+    assert np.abs(actual - expected).max() < tolerance

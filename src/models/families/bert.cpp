@@ -15,7 +15,7 @@ layer::Encoder assemble(Parts& parts) {
   for (int i = 0; i < parts.blocks(); ++i) {
     model.blocks.push_back({
         .attention_norm = parts.layer_norm(Parts::name(i, "attn_output_norm")),
-        .attention = parts.attention(i, std::nullopt, Bias::required),
+        .attention = parts.attention(i, {.bias = Bias::required}),
         .feed_forward_norm = parts.layer_norm(Parts::name(i, "layer_output_norm")),
         .feed_forward = parts.gelu_mlp(i, gelu_erf),
     });

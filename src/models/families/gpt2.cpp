@@ -9,10 +9,9 @@ layer::Decoder assemble(Parts& parts) {
   layer::Decoder model{.token_embedding = parts.token_embedding(), .position_embedding = parts.position_embedding()};
   for (int i = 0; i < parts.blocks(); ++i) {
     model.blocks.push_back({
-        .attention_norm = parts.layer_norm(Parts::name(i, "attn_norm")),
-        .attention = parts.attention(i, std::nullopt, Bias::required),
-        .feed_forward_norm = parts.layer_norm(Parts::name(i, "ffn_norm")),
-        .feed_forward = parts.gelu_mlp(i),
+        .mixer_norm = parts.layer_norm(Parts::name(i, "attn_norm")),
+        .mixer = parts.attention(i, {.bias = Bias::required}),
+        .feed_forward = layer::residual(parts.layer_norm(Parts::name(i, "ffn_norm")), parts.gelu_mlp(i)),
     });
   }
   model.output_norm = parts.layer_norm("output_norm");
@@ -51,7 +50,8 @@ void convert(Checkpoint& checkpoint) {
   checkpoint.set("attention.head_count", config.count("n_head"));
   checkpoint.set("attention.layer_norm_epsilon", config.number("layer_norm_epsilon", 1e-5));
   checkpoint.rename_tensors("transformer.", kNames);
-  checkpoint.tie_output(true);
+  checkpoint.assume(R"({"tie_word_embeddings": true})");
+  checkpoint.tie_output();
   for (const char* name : {"blk.#.attn_qkv", "blk.#.attn_output", "blk.#.ffn_up", "blk.#.ffn_down"}) {
     checkpoint.transpose(name);
   }

@@ -7,13 +7,15 @@
 namespace wayra {
 namespace {
 
-layer::Decoder assemble(Parts& parts) { return assemble_llama(parts, op::Rope::Pairing::halves); }
+layer::Decoder assemble(Parts& parts) { return assemble_llama(parts, {.rope = parts.rope(op::Rope::Pairing::halves)}); }
 
 }  // namespace
 
-void convert_qwen_style(Checkpoint& checkpoint) {
-  convert_llama_style(checkpoint);
+void convert_qwen2(Checkpoint& checkpoint) {
   const Config& config = checkpoint.config();
+  require_silu(config);
+  convert_decoder(checkpoint);
+  convert_rope(checkpoint, {rope_parameters(config), head_size_of(config)});
   if (!config.flag("use_sliding_window", false) || config.is_null("sliding_window")) return;
 
   // GGUF gives these families one window for all layers, or none.
@@ -26,6 +28,6 @@ void convert_qwen_style(Checkpoint& checkpoint) {
   checkpoint.set("attention.sliding_window", config.count("sliding_window", 4096));
 }
 
-extern const Family kQwen2{"qwen2", {"qwen2"}, assemble, convert_qwen_style};
+extern const Family kQwen2{"qwen2", {"qwen2"}, assemble, convert_qwen2};
 
 }  // namespace wayra

@@ -3,19 +3,11 @@
 #include "models/family.h"
 
 namespace wayra {
-namespace {
 
-layer::Decoder assemble(Parts& parts) {
-  layer::Decoder model = assemble_llama(parts, op::Rope::Pairing::halves);
-  for (int i = 0; i < parts.blocks(); ++i) {
-    model.blocks[i].attention.query_norm = parts.head_rms_norm(Parts::name(i, "attn_q_norm"));
-    model.blocks[i].attention.key_norm = parts.head_rms_norm(Parts::name(i, "attn_k_norm"));
-  }
-  return model;
+layer::Decoder assemble_qwen3(Parts& parts) {
+  return assemble_llama(parts, {.rope = parts.rope(op::Rope::Pairing::halves), .head_norms = true});
 }
 
-}  // namespace
-
-extern const Family kQwen3{"qwen3", {"qwen3"}, assemble, convert_qwen_style};
+extern const Family kQwen3{"qwen3", {"qwen3"}, assemble_qwen3, convert_qwen2};
 
 }  // namespace wayra
