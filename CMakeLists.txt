@@ -67,6 +67,7 @@ target_compile_definitions(wayra PRIVATE WAYRA_VERSION="${PROJECT_VERSION}")
 target_compile_options(wayra PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(wayra PRIVATE wayra_cli)
 
+include(cmake/library.cmake)
 include(cmake/kernels.cmake)
 include(cmake/cuda.cmake)
 include(cmake/portable.cmake)

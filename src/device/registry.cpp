@@ -1,6 +1,7 @@
 #include "device/registry.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,10 +17,17 @@
 namespace wayra {
 namespace {
 
+// The program, or the shared library, that holds this code.
+std::filesystem::path own_file() {
+  Dl_info symbol;
+  link_map* object = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_file), &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  return std::filesystem::canonical(object != nullptr && *object->l_name != 0 ? object->l_name : "/proc/self/exe");
+}
+
 // A module is never unloaded: its devices, and the exceptions it throws, may outlive any caller.
 const Backend* load_module(std::string_view name) {
-  const auto program = std::filesystem::read_symlink("/proc/self/exe");
-  const auto path = program.parent_path().parent_path() / "lib" / fmt::format("libwayra-{}.so", name);
+  const auto path = own_file().parent_path().parent_path() / "lib" / fmt::format("libwayra-{}.so", name);
   require(std::filesystem::exists(path), "not in this build: there is no {}", path.string());
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = module != nullptr ? dlsym(module, "wayra_backend") : nullptr;

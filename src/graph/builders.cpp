@@ -13,10 +13,16 @@ using UnaryKind = op::Unary::Kind;
 
 Tensor make(const Op& op, std::vector<Tensor> inputs, Type type, const Shape& shape) {
   Graph& graph = graph_of(inputs[0]);
-  return graph.add(op, std::move(inputs), graph.temporary(type, shape));
+  Tensor output;
+  try {
+    output = graph.temporary(type, shape);
+  } catch (const Error& error) {
+    fail("{} of {} {}: {}", op_name(op), inputs[0].type, inputs[0].shape, error.what());
+  }
+  return graph.add(op, std::move(inputs), output);
 }
 
-// Any other type is left for the op's own rule to refuse.
+// An input of any other type is left for the op's own rule to refuse.
 Tensor map_floats(const Op& op, const Tensor& x) {
   return make(op, {x}, is_float(x.type) ? x.type : Type::F32, x.shape);
 }

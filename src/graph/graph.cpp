@@ -11,25 +11,6 @@
 namespace wayra {
 namespace {
 
-// Far above any memory, and far enough below 2^63 that sizes in bytes and their sums cannot overflow.
-constexpr int64_t kMaxElements = int64_t{1} << 48;
-
-void check_extents(const Shape& shape) {
-  int64_t elements = 1;
-  for (const int64_t extent : shape.extents) {
-    require(extent >= 0 && !__builtin_mul_overflow(elements, std::max<int64_t>(extent, 1), &elements) &&
-                elements <= kMaxElements,
-            "a tensor of shape {} has a negative extent or more than 2^48 elements", shape);
-  }
-}
-
-void check_storable(Type type, const Shape& shape) {
-  check_extents(shape);
-  require(type == Type::I32 || is_cache_type(type), "{} {} must be loaded as a weight", type, shape);
-  require(shape[0] % type_info(type).block == 0, "the rows of {} {} are not whole blocks of {}", type, shape,
-          type_info(type).block);
-}
-
 void check_fits(const Buffer& buffer, Type type, const Shape& shape, size_t offset) {
   require(offset <= buffer.bytes() && byte_size(type, shape) <= buffer.bytes() - offset,
           "{} {} at byte {} does not fit a buffer of {} bytes", type, shape, offset, buffer.bytes());

@@ -248,8 +248,8 @@ class Rules {
 
   [[noreturn]] void refuse(std::string_view text) const {
     std::string inputs;
-    for (const Tensor& x : in_) inputs += fmt::format("{}{} {}", inputs.empty() ? "" : ", ", x.type, x.shape);
-    fail("{} of {} into {} {}: {}", op_name(node_.op), inputs, node_.output.type, node_.output.shape, text);
+    for (const Tensor& x : in_) inputs += fmt::format("{}{} {}", inputs.empty() ? " of " : ", ", x.type, x.shape);
+    fail("{}{} into {} {}: {}", op_name(node_.op), inputs, node_.output.type, node_.output.shape, text);
   }
 
   void takes(size_t count, Allowed allowed = {}) const {
@@ -326,6 +326,22 @@ class Rules {
 };
 
 }  // namespace
+
+void check_extents(const Shape& shape) {
+  int64_t elements = 1;
+  for (const int64_t extent : shape.extents) {
+    require(extent >= 0 && !__builtin_mul_overflow(elements, std::max<int64_t>(extent, 1), &elements) &&
+                elements <= kMaxElements,
+            "a tensor of shape {} has a negative extent or more than 2^48 elements", shape);
+  }
+}
+
+void check_storable(Type type, const Shape& shape) {
+  check_extents(shape);
+  require(type == Type::I32 || is_cache_type(type), "{} {} must be loaded as a weight", type, shape);
+  require(shape[0] % type_info(type).block == 0, "the rows of {} {} are not whole blocks of {}", type, shape,
+          type_info(type).block);
+}
 
 Graph& graph_of(const Tensor& x) {
   require(x.graph != nullptr, "a tensor was used before it was given a value");

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <map>
 
+#include "backends/reference/host_copy.h"
 #include "backends/reference/host_device.h"
-#include "backends/reference/plain_ops.h"
 #include "plan/plan.h"
 #include "quant/convert.h"
 
@@ -25,14 +25,6 @@ const std::vector<std::byte>& block_pool(Type type) {
     random_blocks(type, 1, 0.04F, pool);
   }
   return pool;
-}
-
-// op::Copy, in host memory.
-void copy_on_host(const Layout& from, const void* source, const Layout& to, void* target) {
-  if (from.shape.elements() == 0) return;
-  HostBuffer input(static_cast<std::byte*>(const_cast<void*>(source)), 0, false, nullptr);
-  HostBuffer output(static_cast<std::byte*>(target), 0, false, nullptr);
-  run_plain({op::Copy{}, {{from, &input}}, {to, &output}});
 }
 
 std::vector<double> decode(Type type, const std::byte* bytes, size_t count) {

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "graph/layout.h"
+
+namespace wayra {
+
+// op::Copy, between plain addresses.
+void copy_on_host(const Layout& from, const void* source, const Layout& to, void* target);
+
+}  // namespace wayra
