@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 PLAIN_TYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "I32": torch.int32}
 TOLERANCES = {"F32": 1e-4, "F16": 1e-3, "BF16": 8e-3, "I32": 0, "Q8_0": 0, "Q4_0": 0}
