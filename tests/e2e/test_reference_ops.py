@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional as F
 
 PLAIN_TYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "I32": torch.int32}
-TOLERANCES = {"F32": 1e-4, "F16": 1e-3, "BF16": 8e-3, "I32": 0, "Q8_0": 0, "Q4_0": 0}
+TOLERANCES = {"F32": 1e-4, "F16": 1e-3, "BF16": 8e-3, "I32": 0}
 PAGE = 64
 
 
@@ -289,6 +289,14 @@ def expected_of(op, parameters, inputs, before):
     return WRITING[op](parameters, *tensors, before.load())
 
 
+def assert_matches(stored, expected, tolerance):
+    if stored.type == "Q4_0":  # gguf-py rounds as if with a fused multiply-add, which settles some ties the other way
+        assert (~stored.load().isclose(expected, 0, 0, equal_nan=True)).sum() <= 1 + expected.numel() // 1000
+        return
+    size = float(expected.nan_to_num(0, 0, 0).double().abs().mean())
+    torch.testing.assert_close(stored.load(), expected, rtol=tolerance, atol=tolerance * size + 1e-30, equal_nan=True)
+
+
 def test_every_op_has_an_oracle(records):
     assert set(records) == {*FUNCTIONS, *PARAMETRIC, *WRITING}
 
@@ -296,23 +304,16 @@ def test_every_op_has_an_oracle(records):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # unused slots of a cache hold NaN
 @pytest.mark.parametrize("op", [*FUNCTIONS, *PARAMETRIC, *WRITING])
 def test_op(records, op):
-    compared = 0
-    for parameters, tensors in records[op]:
+    # The decoders of formats newer than gguf-py are compared with libggml elsewhere.
+    known = {*PLAIN_TYPES, *gguf.GGMLQuantizationType.__members__}
+    steps = [(parameters, tensors) for parameters, tensors in records[op] if tensors[0].type in known]
+    assert steps
+    for parameters, tensors in steps:
         count = 2 if op in ("SSM_CONV", "GATED_DELTA_NET") else 1
         *inputs, before = tensors[:-count]
-        try:
-            results = expected_of(op, parameters, inputs, before)
-        except (KeyError, NotImplementedError):
-            assert inputs[0].type in ("Q1_0", "Q2_0", "NVFP4")  # formats that gguf-py may lack
-            continue
+        results = expected_of(op, parameters, inputs, before)
         for result, stored in zip(results if count == 2 else [results], tensors[-count:], strict=True):
             expected = result.reshape(stored.shape)
             if op not in ("CACHE_APPEND", "SET_ROWS") and (op != "CPY" or inputs[0].type != stored.type):
                 expected = stored.store(expected)
-            tolerance = 0 if op in ("CPY", *WRITING) else TOLERANCES[stored.type]
-            size = float(expected.nan_to_num(0, 0, 0).double().abs().mean())
-            torch.testing.assert_close(
-                stored.load(), expected, rtol=tolerance, atol=tolerance * size + 1e-30, equal_nan=True
-            )
-        compared += 1
-    assert compared > 0
+            assert_matches(stored, expected, 0 if op in ("CPY", *WRITING) else TOLERANCES[stored.type])
