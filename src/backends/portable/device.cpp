@@ -110,9 +110,7 @@ class PortableDevice final : public Device {
     return driver_->download(address_of(buffer) + static_cast<i64>(offset), bytes);
   }
 
-  bool supports(const Step& step) const override {
-    return is_supported(step, driver_->limits(), options_.deterministic);
-  }
+  bool supports(const Step& step) const override { return is_supported(step, driver_->limits()); }
 
   std::unique_ptr<Executable> compile(const Program& program) override {
     pool_.reset();  // loading is over, as a rule

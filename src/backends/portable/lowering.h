@@ -14,7 +14,7 @@ struct LoweredProgram {
   size_t workspace_bytes = 0;
 };
 
-bool is_supported(const Step& step, const Limits& limits, bool deterministic);
+bool is_supported(const Step& step, const Limits& limits);
 
 // The launches are of use only if `workspace` has the bytes that the result asks for.
 LoweredProgram lower(const Program& program, const Limits& limits, bool deterministic, Address workspace);

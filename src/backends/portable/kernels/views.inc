@@ -3,6 +3,10 @@
 
 FUNCTION vec4 all_four(float x) { return vec4(x, x, x, x); }
 FUNCTION float sum_of_four(vec4 v) { return (v.x + v.y) + (v.z + v.w); }
+FUNCTION float element_of(vec4 v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
+FUNCTION vec4 larger_four(vec4 a, vec4 b) {
+  return vec4(fmax(a.x, b.x), fmax(a.y, b.y), fmax(a.z, b.z), fmax(a.w, b.w));
+}
 FUNCTION float negative_infinity() { return bits_to_float(0xff800000u); }
 
 // By its bits, since a driver may assume that arithmetic never meets one.
@@ -17,6 +21,12 @@ FUNCTION vec4 floats_of(uvec4 v) {
 
 FUNCTION uvec4 words_of(vec4 v) {
   return uvec4(float_to_bits(v.x), float_to_bits(v.y), float_to_bits(v.z), float_to_bits(v.w));
+}
+
+FUNCTION vec4 halves_of(uvec2 words) {
+  const vec2 low = unpack_halves(words.x);
+  const vec2 high = unpack_halves(words.y);
+  return vec4(low.x, low.y, high.x, high.y);
 }
 
 // A 64-bit division takes five times as long.

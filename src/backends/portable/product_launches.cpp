@@ -1,0 +1,217 @@
+// Chooses the kernel for a product, and the shape of its groups.
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/portable/general/general.h"
+#include "backends/portable/general/plans.h"
+#include "backends/portable/kernels/experts.h"
+#include "backends/portable/kernels/products.h"
+#include "backends/portable/products.h"
+#include "backends/portable/weights.h"
+#include "base/portable.h"
+
+namespace wayra::portable {
+namespace {
+
+using Targets = std::span<const Product::Target>;
+
+Type type_of(const Product::Target& target) { return target.projection.weight.type; }
+int64_t rows_of(const Product::Target& target) { return target.projection.weight.shape[1]; }
+int64_t matrices_of(const Product& product) { return product.targets[0].projection.weight.shape[2]; }
+int64_t batches_of(const Product& product) { return product.targets[0].output.shape[2]; }
+Format format_of(Type type) { return WeightLayout(type, {}).format; }
+
+bool is_aligned(const Placed& x) {
+  const auto stride = [&](int axis) { return x.shape[axis] == 1 ? 0 : x.strides[axis]; };
+  return x.strides[0] == 1 && x.data.bits % 16 == 0 && (x.shape[0] | stride(1) | stride(2)) % 4 == 0;
+}
+
+// The matvec reads the weights again for every few tokens, but the tiled kernel computes a whole tile of them.
+bool suits_matvec(const Product& product, const Limits& limits, const Mode& mode) {
+  if (mode.deterministic) return mode.phase == Phase::decode;
+  const int64_t tokens = product.x.shape[1];
+  if (product.ids) return tokens == 1 || tokens * batches_of(product) < 4 * matrices_of(product);
+  return tokens <= (limits.software ? 8 : 32);
+}
+
+// An operand in the workspace, for a plan that takes a step.
+Operand as_operand(const Placed& x) {
+  struct Origin final : Buffer {
+    Origin() : Buffer(nullptr, 0, false) {}
+  };
+  static Origin origin;
+  return {x, &origin, x.data.bits};
+}
+
+// Leaves an input that the kernel can read, and a norm only if it can apply it.
+void prepare_input(Planner& planner, Product& product, bool matvec) {
+  const Shape shape = product.x.shape;
+  const auto is_readable = [&] { return is_aligned(product.x) && shape[0] % kRunColumns == 0; };
+  if (const auto& norm = product.norm;
+      norm && !(matvec && is_readable() && !norm->op.centered && !norm->bias && is_aligned(norm->weight))) {
+    const Placed normed = make_temporary(planner, Type::F32, shape);
+    plan_normalize(planner, {*norm, as_operand(product.x), as_operand(normed)});
+    product.x = normed;
+    product.norm.reset();
+  }
+  if (is_readable()) return;
+  const Placed padded =
+      make_temporary(planner, Type::F32, {round_up<int64_t>(shape[0], kRunColumns), shape[1], shape[2]});
+  if (padded.shape != shape) plan(planner, op::Fill{0, 0}, {}, padded);
+  Placed inside = padded;
+  inside.shape = shape;
+  plan(planner, op::Copy{}, {product.x}, inside);
+  product.x = padded;
+}
+
+ProductParameters parameters_of(const Product& product, Targets targets) {
+  const Placed& x = product.x;
+  const auto batches = static_cast<int>(batches_of(product));
+  const auto matrices = static_cast<int>(matrices_of(product));
+  ProductParameters result{.x = x.data,
+                           .norm_weight = product.norm ? address_of(product.norm->weight) : Address{},
+                           .residual = product.residual,
+                           .x_token_stride = x.strides[1],
+                           .x_batch_stride = x.shape[2] == 1 ? 0 : x.strides[2],
+                           .output_batch_stride = targets[0].output.strides[2],
+                           .columns = static_cast<int>(targets[0].projection.weight.shape[0]),
+                           .tokens = static_cast<int>(x.shape[1]),
+                           .batches = batches,
+                           .matrices = matrices,
+                           .first_matrix = product.first_matrix,
+                           .share = std::max(batches / matrices, 1),
+                           .activation = product.activation,
+                           .gated = product.gated,
+                           .aligned = product.residual.bits == Address::kUnset || product.residual.bits % 16 == 0,
+                           .epsilon = product.norm ? product.norm->op.epsilon : 0};
+  const std::array places{&result.a, &result.b, &result.c};
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const auto& [projection, output] = targets[i];
+    *places[i] = {address_of(projection.weight),
+                  address_of(projection.bias),
+                  output.data,
+                  output.strides[1],
+                  static_cast<int>(rows_of(targets[i])),
+                  type_of(targets[i]) != type_of(targets[0])};
+    if (!is_aligned(output) || (projection.bias && !is_aligned(*projection.bias))) result.aligned = 0;
+  }
+  return result;
+}
+
+// Stripes of `height` rows, as stripe_at counts them.
+int count_stripes(const Product& product, Targets targets, int height) {
+  int64_t count = 0;
+  for (const auto& target : product.gated ? targets.first(1) : targets)
+    count += ceil_div<int64_t>(rows_of(target), height);
+  return static_cast<int>(count);
+}
+
+Launch matvec_launch(const Limits& limits, const Product& product, Targets targets, const Mode& mode) {
+  ProductParameters parameters = parameters_of(product, targets);
+  if (product.ids) parameters.ids = product.ids->data;
+  Variant variant{"matvec", limits.software ? 64 : std::min(limits.max_threads, 256)};
+  for (const auto& target : targets) {
+    const Format format = format_of(type_of(target));
+    set_format(format, variant.constants, type_of(target) == type_of(targets[0]) ? 0 : kFormatConstants);
+  }
+  const bool floats = is_float(type_of(targets[0]));
+  const int tokens = parameters.tokens > 1 && !product.ids && !mode.deterministic ? kMaxMatvecTokens : 1;
+  variant.constants[10] = tokens;
+  variant.constants[11] = floats || limits.software ? 0 : 4;
+
+  const int teams = variant.threads / kTileRows;
+  const int block_words = tokens * (kBlockColumns / kStagedColumns) * (floats ? kStagedColumns : kStagedWords);
+  parameters.chunk_blocks = std::min<int>(teams, std::bit_floor<unsigned>(limits.shared_words / block_words));
+  variant.shared_words = std::max(parameters.chunk_blocks * block_words, 2 * tokens * variant.threads);
+
+  // Fewer slices leave more tiles to share a group's staging, but fewer groups to fill the device.
+  const int tiles = count_stripes(product, targets, kTileRows) << parameters.gated;
+  const auto groups = [&](int slices) { return ceil_div(tiles, teams / slices); };
+  const int64_t enough = std::min<int64_t>(limits.compute_units, kMaxGroups / 2);
+  int slices = std::min<int>({teams >> parameters.gated, parameters.chunk_blocks,
+                              static_cast<int>(std::bit_ceil<unsigned>(ceil_div(parameters.columns, kBlockColumns)))});
+  while (slices > 1 && int64_t{groups(slices / 2)} * parameters.batches >= enough) slices /= 2;
+  parameters.slice_shift = ceil_log2(slices);
+  return make_launch(variant, {groups(slices), ceil_div(parameters.tokens, tokens), parameters.batches}, parameters);
+}
+
+// Each expert's last tile may be all but empty.
+int count_token_tiles(const Product& product, int side) {
+  if (!product.ids) return static_cast<int>(ceil_div<int64_t>(product.x.shape[1], side));
+  const int64_t choices = product.ids->shape.elements();
+  return static_cast<int>(std::min(choices, choices / side + matrices_of(product) + 1));
+}
+
+int choose_side(const Product& product, Targets targets, const Limits& limits) {
+  constexpr int kSmall = 64;
+  constexpr int kLarge = 128;
+  if (limits.software || limits.max_threads < 2 * kLarge) return kSmall;
+  if (product.ids) return product.ids->shape.elements() >= kLarge * matrices_of(product) ? kLarge : kSmall;
+  const int64_t groups = int64_t{count_token_tiles(product, kLarge)} * batches_of(product) *
+                         count_stripes(product, targets, product.gated ? kLarge / 2 : kLarge);
+  return product.x.shape[1] > kSmall && 4 * groups >= int64_t{3} * limits.compute_units ? kLarge : kSmall;
+}
+
+void group_by_expert(Planner& planner, Product& product, int side) {
+  const auto choices = static_cast<int>(product.ids->shape.elements());
+  const int tiles = count_token_tiles(product, side);
+  product.order = planner.workspace(choices * sizeof(int));
+  product.tiles = planner.workspace(sizeof(int) * 4 * tiles);
+  planner.launch({"group_experts", kExpertThreads, 2 * (kMaxExperts + 1)}, {1, 1, 1},
+                 GroupExpertsParameters{product.ids->data, product.order, product.tiles, choices,
+                                        static_cast<int>(matrices_of(product)), side, tiles});
+}
+
+Launch matmul_launch(Planner& planner, Product& product, Targets targets) {
+  const int side = choose_side(product, targets, planner.limits());
+  if (product.ids && product.order.bits == Address::kUnset) group_by_expert(planner, product, side);
+  ProductParameters parameters = parameters_of(product, targets);
+  parameters.order = product.order;
+  parameters.tiles = product.tiles;
+  Variant variant{"matmul", 2 * side, 2 * kRunColumns * side};
+  set_format(format_of(type_of(targets[0])), variant.constants, 0);
+  variant.constants[5] = planner.limits().software ? 1 : 8;
+  return make_launch(variant,
+                     {count_token_tiles(product, side), count_stripes(product, targets, side >> parameters.gated),
+                      product.ids ? 1 : parameters.batches},
+                     parameters);
+}
+
+// How many of `targets`, from the first on, one launch can take. The matvec has room for two block formats.
+size_t count_compatible(Targets targets, bool matvec) {
+  const Type first = type_of(targets[0]);
+  Type second = first;
+  size_t count = 1;
+  for (; count < targets.size(); ++count) {
+    const Type type = type_of(targets[count]);
+    if (type == first || type == second) continue;
+    if (!matvec || second != first || is_float(first) || is_float(type)) break;
+    second = type;
+  }
+  return count;
+}
+
+}  // namespace
+
+bool fits_products(const Operand& weight, int64_t tokens) {
+  constexpr int64_t kMaxRows = int64_t{1} << 19;  // three of which are not too many groups
+  constexpr int64_t kMaxColumns = int64_t{1} << 24;
+  return is_loaded(weight) && weight.shape[0] <= kMaxColumns && weight.shape[1] <= kMaxRows && tokens <= kMaxGroups;
+}
+
+void plan_product(Planner& planner, Product& product, const Mode& mode) {
+  const bool matvec =
+      suits_matvec(product, planner.limits(), mode) || (product.ids && matrices_of(product) > kMaxExperts);
+  prepare_input(planner, product, matvec);
+  for (Targets rest = product.targets; !rest.empty();) {
+    const size_t count = count_compatible(rest, matvec);
+    Launch launch = matvec ? matvec_launch(planner.limits(), product, rest.first(count), mode)
+                           : matmul_launch(planner, product, rest.first(count));
+    launch.independent = rest.size() < product.targets.size();
+    planner.emit(std::move(launch));
+    rest = rest.subspan(count);
+  }
+}
+
+}  // namespace wayra::portable
