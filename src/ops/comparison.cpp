@@ -74,7 +74,8 @@ Result with_ties_settled(Result actual, const Result& expected) {
     double largest = 0;
     for (size_t i = first; i < first + block; ++i) largest = std::max(largest, finite_size(expected.values[i]));
     const double step = largest / (expected.type == Type::Q8_0 ? 127 : 8);
-    for (size_t i = first; i < first + block && allowed > 0; ++i) {
+    const size_t kept = allowed - std::min(allowed, block / 4);  // for the other blocks
+    for (size_t i = first; i < first + block && allowed > kept; ++i) {
       if (std::abs(distance(actual.values[i], expected.values[i]) - step) >= step / 4) continue;
       actual.values[i] = expected.values[i];
       --allowed;
