@@ -30,7 +30,7 @@ class Planning : public ::testing::Test, protected Sketch {
 TEST_F(Planning, DropsWhatLeadsNowhere) {
   silu(project(x));
   cache_append(keys, head(gelu(x)), slots);
-  EXPECT_EQ(labels(), (Labels{"GELU F32 32", "SET_ROWS F32 32"}));
+  EXPECT_EQ(labels(), (Labels{"GELU F32 32", "CACHE_APPEND F32 32"}));
 }
 
 TEST_F(Planning, FindsTheGateOnEitherSide) {
@@ -107,7 +107,7 @@ TEST_F(Planning, MovesNoAppendPastAReaderOfTheCache) {
   keep(cast(keys, Type::F32));
   cache_append(values, head(x), slots);
   keep(attention(head(x), keys, values, sequences, {1, 0}));
-  EXPECT_EQ(labels(), (Labels{"SET_ROWS F32 32", "CPY F16 32", "SET_ROWS F32 32", "FLASH_ATTN_EXT F32 32"}));
+  EXPECT_EQ(labels(), (Labels{"CACHE_APPEND F32 32", "CPY F16 32", "CACHE_APPEND F32 32", "FLASH_ATTN_EXT F32 32"}));
 }
 
 TEST_F(Planning, FallsBackAsFarAsTheDeviceNeeds) {
