@@ -7,6 +7,9 @@ option(WAYRA_TSAN "Also run the tests of the scheduler and the service under Thr
 set(WAYRA_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever nvcc is found")
 set(WAYRA_OPENCL AUTO CACHE STRING "Build the OpenCL back end: ON, OFF, or AUTO for wherever its loader is found")
 set(WAYRA_VULKAN AUTO CACHE STRING "Build the Vulkan back end: ON, OFF, or AUTO for wherever its libraries are found")
+option(WAYRA_SYCL "Build the SYCL back end" OFF)
+set(WAYRA_SYCL_TARGET "" CACHE STRING "The GPUs that SYCL is compiled for: INTEL, AMD or NVIDIA")
+set(WAYRA_SYCL_ARCHITECTURES "" CACHE STRING "For AMD and NVIDIA, such as gfx942;gfx1100 or sm_80")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

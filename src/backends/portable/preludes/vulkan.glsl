@@ -1,5 +1,5 @@
-// The dialect in GLSL. The driver defines THREADS, SHARED_VECTORS, SUBGROUP_WIDTH, CONSTANT_0 and so on; and, where they
-// hold, PUSHED_PARAMETERS, INTEGER_DOT and ALIASED_SHARED.
+// The dialect in GLSL. The driver defines THREADS, SHARED_VECTORS, SUBGROUP_WIDTH, CONSTANT_0 and so on; and, where
+// they hold, PUSHED_PARAMETERS, INTEGER_DOT and ALIASED_SHARED.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_scalar_block_layout : require

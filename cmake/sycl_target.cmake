@@ -1,0 +1,51 @@
+# Checks WAYRA_SYCL_TARGET and WAYRA_SYCL_ARCHITECTURES, and sets sycl_targets (for -fsycl-targets) and sycl_widths.
+cmake_minimum_required(VERSION 3.25)  # it also runs as a script
+
+# CDNA and Vega run 64 threads in a sub-group, and RDNA 32.
+set(amd_of_64 gfx900 gfx906 gfx908 gfx90a gfx90c gfx942)
+set(amd_of_32 gfx1010 gfx1011 gfx1012 gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036
+              gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1200 gfx1201)
+set(known_AMD ${amd_of_64} ${amd_of_32})
+set(known_NVIDIA sm_70 sm_75 sm_80 sm_86 sm_87 sm_89 sm_90)
+set(lister_AMD "rocminfo | grep gfx")
+set(lister_NVIDIA "nvidia-smi --query-gpu=compute_cap --format=csv")
+
+string(TOUPPER "${WAYRA_SYCL_TARGET}" sycl_target)
+string(TOLOWER "${WAYRA_SYCL_ARCHITECTURES}" sycl_architectures)
+string(REGEX MATCHALL "[^;, ]+" sycl_architectures "${sycl_architectures}")
+list(REMOVE_DUPLICATES sycl_architectures)
+
+if(sycl_target STREQUAL "INTEL")
+  if(sycl_architectures)
+    message(FATAL_ERROR "WAYRA_SYCL_ARCHITECTURES is '${WAYRA_SYCL_ARCHITECTURES}', but the INTEL target takes none: "
+                        "its driver compiles for the device. Empty it, or set WAYRA_SYCL_TARGET to AMD or NVIDIA.")
+  endif()
+  set(sycl_architectures spir64)
+  set(sycl_targets spir64)
+  set(sycl_widths 16 32 64)
+  return()
+elseif(NOT sycl_target MATCHES "^(AMD|NVIDIA)$")
+  message(FATAL_ERROR "WAYRA_SYCL_TARGET is '${WAYRA_SYCL_TARGET}'; it must be INTEL, AMD or NVIDIA.")
+endif()
+
+list(JOIN known_${sycl_target} ", " known)
+set(advice "Set WAYRA_SYCL_ARCHITECTURES to one or more of ${known}; `${lister_${sycl_target}}` tells yours.")
+if(NOT sycl_architectures)
+  message(FATAL_ERROR "The ${sycl_target} target needs an architecture. ${advice}")
+endif()
+set(sycl_targets "")
+set(sycl_widths "")
+foreach(architecture IN LISTS sycl_architectures)
+  if(NOT architecture IN_LIST known_${sycl_target})
+    message(FATAL_ERROR "'${architecture}' is not a known ${sycl_target} architecture. ${advice}")
+  endif()
+  string(TOLOWER ${sycl_target}_gpu_${architecture} one)
+  list(APPEND sycl_targets ${one})
+  if(architecture IN_LIST amd_of_64)
+    list(APPEND sycl_widths 64)
+  else()
+    list(APPEND sycl_widths 32)
+  endif()
+endforeach()
+list(REMOVE_DUPLICATES sycl_widths)
+list(SORT sycl_widths)
