@@ -40,7 +40,8 @@ def lavapipe(**more: str) -> Runtime:
 
 
 RUNTIMES = {
-    "pocl": from_deps("pocl", "OCL_ICD_VENDORS", "etc/OpenCL/vendors"),
+    # PoCL would otherwise compile each kernel a second time, when it is launched.
+    "pocl": from_deps("pocl", "OCL_ICD_VENDORS", "etc/OpenCL/vendors", POCL_WORK_GROUP_SPECIALIZATION="0"),
     "intel": from_deps("sycl", "OCL_ICD_VENDORS", "etc/OpenCL/vendors", LD_LIBRARY_PATH=str(DEPS / "sycl/lib")),
     "oclgrind": Runtime({}, "apt-get install oclgrind", wrapper=("oclgrind", "--data-races", "--check-api")),
     "lavapipe": lavapipe(),
