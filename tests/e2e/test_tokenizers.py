@@ -268,3 +268,11 @@ def test_flags(wayra, folder_of, byte_level_json):
     assert listing == f"     0 -> '<s>'\n{tokenizer.token_to_id('the'):6} -> 'the'\nTotal number of tokens: 2\n"
     wayra(*model, status=2)
     wayra(*model, "-p", "a", "--stdin", status=2)
+
+
+def test_chat_template_in_a_json_file_of_its_own(wayra, folder_of, byte_level_json):
+    folder = folder_of(byte_level(byte_level_json, [QWEN2]))
+    add_tiny_llama(folder, 3072)
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": "{{ messages }}"}))
+    wayra("quantize", folder, folder / "model.gguf", "F32")
+    assert gguf.GGUFReader(folder / "model.gguf").get_field("tokenizer.chat_template").contents() == "{{ messages }}"

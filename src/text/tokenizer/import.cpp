@@ -268,7 +268,9 @@ class Importer {
 
   void read_chat_templates() {
     const std::string key = "tokenizer.chat_template";
-    const json& listed = member(settings_, "chat_template");
+    // Some models that also take images keep it apart.
+    const json apart = read_if_present(folder_ / "chat_template.json");
+    const json& listed = member(member(settings_, "chat_template").is_null() ? apart : settings_, "chat_template");
     if (std::filesystem::exists(folder_ / "chat_template.jinja")) {
       metadata_.set(key, read_text_file(folder_ / "chat_template.jinja"));
     } else if (listed.is_string()) {
