@@ -117,7 +117,6 @@ LATER = {
         "deepseek_v2",
         DEEPSEEK | {"q_lora_rank": None} | rope("yarn", **YARN, mscale=0.707, mscale_all_dim=0.707),
     ),
-    "deepseek2": ("deepseek_v2", DEEPSEEK | rope("yarn", **YARN, mscale=0.707, mscale_all_dim=0.707)),
     "deepseek2_groups": ("deepseek_v2", DEEPSEEK | GROUPS | {"topk_method": "group_limited_greedy"}),
     "deepseek3": ("deepseek_v3", DEEPSEEK | GROUPS | rope("yarn", **YARN, mscale=1.0, mscale_all_dim=1.0)),
 }
@@ -128,6 +127,5 @@ UNLIKE_LLAMA_CPP = {
     **dict.fromkeys(["mistral_window", "qwen2_window", "phi3_window"], "it reads no window for the family"),
     **dict.fromkeys(["yarn_tuned", "gpt_oss"], "it ignores YaRN's finer settings"),
     **dict.fromkeys(["qwen3moe_unnormed", "qwen3next_uneven", "gemma3_uneven"], "it knows only the published designs"),
-    "deepseek_lite": "it knows a model without compressed queries by its number of layers",
     "deepseek2_groups": "it ranks groups of experts as DeepSeek V3 does",
 }

@@ -11,8 +11,12 @@ import tokenizers
 import torch
 import transformers
 from conftest import DEVICES
+from gguf_layouts import OTHER_LAYOUTS, rewrite_gguf
 from model_variants import LLAMA3, UNLIKE_LLAMA_CPP, VARIANTS, VOCABULARY, YARN, rope
+from safetensors.numpy import load_file, save_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
+WEIGHTS = "model.safetensors"
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 150)  # into a third page
 TEXT = "The wind came down from the mountains in 1887, and nobody in the valley could say why it was so warm. "
 
@@ -53,7 +57,7 @@ def randomized(model):
     generator = torch.Generator().manual_seed(0)
     stored_buffers = [item for item in model.named_buffers() if item[0].endswith(("layer_scalar", "correction_bias"))]
     for name, weight in [*model.named_parameters(), *stored_buffers]:
-        is_scale = weight.ndim == 1 and name.endswith(("weight", "scale", "scalar"))
+        is_scale = bool((weight == 1).all())
         weight.data.normal_(float(is_scale), 0.2 if weight.ndim == 1 else 0.08, generator=generator)
         # Gemma 4 leaves it to this norm to scale the scores. gpt-oss clamps only large values.
         if name.endswith("q_norm.weight") and model.config.model_type.startswith("gemma4"):
@@ -198,6 +202,21 @@ def test_older_spelling_of_rope(variant, scaling, checkpoint, edited, logits):
         ("llama3", {"tie_word_embeddings": False}, "lm_head.weight is missing"),
         ("qwen3", {"model_type": "qwen2"}, "attn_k_norm.weight (and 3 more) has no place"),
         ("qwen2_window", {"layer_types": ["full_attention", "sliding_attention"]}, "sets use_sliding_window"),
+        ("qwen3moe", {"num_experts_per_tok": 9}, "qwen3moe.expert_used_count is 9, but must be from 1 to 8"),
+        ("qwen3moe", {"moe_intermediate_size": 32}, "ffn_gate_exps.weight has the shape [128, 64, 8]"),
+        ("gpt_oss", {"swiglu_limit": 10}, "sets swiglu_limit"),
+        ("gpt_oss", {"intermediate_size": 64}, "but config.json calls for 128 along axis"),
+        ("gpt_oss", {"intermediate_size": 128}, "does not hold the parts"),
+        ("qwen35", {"layer_types": ["mamba"] * 4}, "sets layer_types"),
+        ("qwen35", {"linear_num_key_heads": 3}, "does not fit 3 key heads"),
+        ("gemma2", {"hidden_activation": "relu"}, "sets hidden_activation"),
+        ("gemma3", {"layer_types": ["full_attention"]}, "gives 1 layer_types for 6 layers"),
+        ("gemma4_small", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention in config.json is 'all'"),
+        ("gemma4_small", {"num_kv_shared_layers": 3, "use_double_wide_mlp": False}, "no earlier layer has one"),
+        ("gemma4_small", {"per_layer_config": {"2": {"sliding_window": 9}}}, "sets per_layer_config.2.sliding_window"),
+        ("phi3_long", rope("longrope", long_factor=[1], short_factor=[1]), "rope_factors_long.weight has the shape"),
+        ("deepseek3", {"rope_interleave": False}, "sets rope_interleave"),
+        ("deepseek3", {"n_group": 5}, "does not divide the 16 experts"),
         ("gpt2", {"activation_function": "gelu"}, "sets activation_function"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "sets scale_attn_by_inverse_layer_idx"),
     ],
@@ -235,5 +254,54 @@ def test_llama_cpp_agrees_on_converted_file(variant, checkpoint, logits, wayra, 
     tokens, expected = llama_cpp_log_probabilities(converted, tmp_path, 128)
     actual = torch.log_softmax(torch.tensor(logits(converted, tokens)[64:-1]), dim=1).numpy()
     # llama.cpp takes GELU from a table of F16 values.
-    tolerance = 5e-2 if variant.startswith("gemma") else 1e-2 if variant == "gpt2" else 1e-3
+    tolerance = 1e-2 if variant.startswith(("gpt2", "gemma")) else 1e-3
     assert np.abs(actual - expected).max() < tolerance
+
+
+@pytest.mark.parametrize(
+    ("variant", "outer_type", "prefixes", "left_out"),
+    [
+        ("gemma3", "gemma3", {"model.": "language_model.model."}, ["head_dim", "layer_types", "tie_word_embeddings"]),
+        ("gemma4_experts", "gemma4", {"model.": "model.language_model."}, ["per_layer_config"]),
+        ("qwen35moe", "qwen3_5_moe", {"model.": "model.language_model."}, ["layer_types", "partial_rotary_factor"]),
+        ("ministral3", "mistral3", {"": "language_model."}, []),
+    ],
+)
+def test_text_part_of_a_larger_model(variant, outer_type, prefixes, left_out, checkpoint, edited, logits):
+    """With keys left to their defaults, or in their older spelling, as in the published checkpoints."""
+    folder = edited(variant, {"global_head_dim": 512, "num_global_key_value_heads": 1}, left_out)
+    inner = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({"model_type": outer_type, "text_config": inner}))
+    [(old, new)] = prefixes.items()
+    stored = {name.replace("language_model.", ""): value for name, value in load_file(folder / WEIGHTS).items()}
+    tensors = {new + name[len(old) :] if name.startswith(old) else name: value for name, value in stored.items()}
+    others = {name: np.ones(4, np.float32) for name in ["model.vision_tower.norm.weight", "mtp.norm.weight"]}
+    save_file(tensors | others, folder / WEIGHTS)
+    assert relative_error(logits(folder, TOKENS, DEVICES["cpu"]), checkpoint(variant)[1]) < 1e-4
+
+
+def test_mxfp4_checkpoint(edited, logits):
+    folder = edited("gpt_oss", {})
+    tensors, packed = load_file(folder / WEIGHTS), {}
+    random = np.random.default_rng(0)
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, inputs, outputs = tensors[name].shape
+        packed[f"{name}_blocks"] = random.integers(0, 256, (experts, outputs, inputs // 32, 16), np.uint8)
+        packed[f"{name}_scales"] = random.integers(120, 124, (experts, outputs, inputs // 32), np.uint8)
+        parts = (torch.tensor(packed[f"{name}_{part}"]) for part in ("blocks", "scales"))
+        tensors[name] = convert_moe_packed_tensors(*parts, dtype=torch.float32).contiguous().numpy()
+    save_file(tensors, folder / WEIGHTS, {"format": "pt"})
+    expected = transformers_logits(folder, TOKENS)
+
+    save_file({name: value for name, value in tensors.items() if not name.endswith("_proj")} | packed, folder / WEIGHTS)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}}))
+    assert relative_error(logits(folder, TOKENS), expected) < 1e-4
+
+
+@pytest.mark.parametrize(("variant", "rewrite"), OTHER_LAYOUTS)
+def test_other_gguf_layouts(variant, rewrite, checkpoint, logits, wayra, tmp_path):
+    folder, expected = checkpoint(variant)
+    wayra("quantize", folder, tmp_path / "usual.gguf", "F32")
+    rewrite_gguf(tmp_path / "usual.gguf", tmp_path / "other.gguf", rewrite)
+    assert relative_error(logits(tmp_path / "other.gguf", TOKENS, DEVICES["cpu"]), expected) < 1e-4

@@ -120,7 +120,7 @@ void convert_attention(Checkpoint& checkpoint) {
   if (!config.flag("rope_interleave", true)) config.refuse("rope_interleave");
   const uint32_t latent = config.count("kv_lora_rank");
   const uint32_t turned = config.count("qk_rope_head_dim");
-  if (config.has("q_lora_rank")) checkpoint.set("attention.q_lora_rank", config.count("q_lora_rank"));
+  checkpoint.set("attention.q_lora_rank", config.natural("q_lora_rank", 0));
   checkpoint.set("attention.head_count_kv", 1U);
   checkpoint.set("attention.kv_lora_rank", latent);
   checkpoint.set("attention.key_length", latent + turned);

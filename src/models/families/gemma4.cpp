@@ -15,7 +15,7 @@ namespace {
 constexpr int kWindowPeriod = 6;
 constexpr std::string_view kInputSize = "embedding_length_per_layer_input";
 
-// What `norm`, of the stream, and then the MLP and the experts add up to.
+// What the block makes of the stream, before the norm that follows.
 std::function<Tensor(const Tensor&)> mlp_and_experts(Parts& parts, int block) {
   const auto name = [&](std::string_view part) { return Parts::name(block, part); };
   const bool mixed = has_experts(parts, block);

@@ -6,12 +6,13 @@ namespace wayra {
 namespace {
 
 void convert(Checkpoint& checkpoint) {
-  // Here a window is on every layer.
-  checkpoint.assume(R"({"norm_topk_prob": false, "max_window_layers": 0})");
-  if (checkpoint.config().flag("use_sliding_window", false) && checkpoint.config().natural("max_window_layers") > 0) {
-    checkpoint.config().refuse("max_window_layers");
-  }
+  checkpoint.assume(R"({"norm_topk_prob": false, "sliding_window": 4096})");
+  const Config& config = checkpoint.config();
   convert_qwen2(checkpoint);
+  // Here a window is on every layer, whatever max_window_layers says.
+  if (config.flag("use_sliding_window", false)) {
+    checkpoint.set("attention.sliding_window", config.natural("sliding_window", 0));
+  }
   convert_qwen_experts(checkpoint);
 }
 
