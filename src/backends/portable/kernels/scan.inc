@@ -8,13 +8,13 @@ STRUCT(Scan) {
 // At each step a thread learns the total of the block of threads beside its own, and counts it if that comes first.
 FUNCTION Scan scan_stretch(Piece piece, Seat seat, Shared scratch) {
   UNROLL for (int j = 0; j < kPieceFours; ++j) {
-    vec4 v = run_of(piece, j);
+    vec4 v = piece.runs[j];
     v.y += v.x;
     v.z += v.y;
     v.w += v.z;
-    piece.words[j] = words_of(v);
+    piece.runs[j] = v;
   }
-  vec4 totals = vec4(run_of(piece, 0).w, run_of(piece, 1).w, run_of(piece, 2).w, run_of(piece, 3).w);
+  vec4 totals = vec4(piece.runs[0].w, piece.runs[1].w, piece.runs[2].w, piece.runs[3].w);
   vec4 before = all_four(0.0f);
   ROLLED for (int mask = 1; mask < line_lanes(seat); mask *= 2) {
     const vec4 other = exchange_four(totals, mask, scratch);
@@ -32,9 +32,9 @@ FUNCTION Scan scan_stretch(Piece piece, Seat seat, Shared scratch) {
     scan.total += other;
   }
   before += all_four(earlier);
-  scan.sums.words[0] = words_of(run_of(piece, 0) + all_four(before.x));
-  scan.sums.words[1] = words_of(run_of(piece, 1) + all_four(before.y));
-  scan.sums.words[2] = words_of(run_of(piece, 2) + all_four(before.z));
-  scan.sums.words[3] = words_of(run_of(piece, 3) + all_four(before.w));
+  scan.sums.runs[0] = piece.runs[0] + all_four(before.x);
+  scan.sums.runs[1] = piece.runs[1] + all_four(before.y);
+  scan.sums.runs[2] = piece.runs[2] + all_four(before.z);
+  scan.sums.runs[3] = piece.runs[3] + all_four(before.w);
   return scan;
 }

@@ -65,15 +65,7 @@ FUNCTION void write_element(void* array, i64 i, T value) {
   static_cast<T*>(array)[i] = value;
 }
 
-FUNCTION void* pointer(Address a) {
-#ifdef __CUDA_ARCH__
-  // Otherwise loads take the slower form that also reaches shared memory.
-  return __cvta_global_to_generic(a.bits);
-#else
-  return reinterpret_cast<void*>(a.bits);
-#endif
-}
-
+FUNCTION void* pointer(Address a) { return reinterpret_cast<void*>(a.bits); }
 FUNCTION uint load_u16(Address a, i64 i) { return read_element<uint16_t>(pointer(a), i); }
 FUNCTION void store_u16(Address a, i64 i, uint value) { write_element(pointer(a), i, static_cast<uint16_t>(value)); }
 
