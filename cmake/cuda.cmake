@@ -26,7 +26,7 @@ find_package(CUDAToolkit REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/backends/cuda/*.cpp src/backends/cuda/*.cu)
 add_library(wayra-cuda MODULE ${sources})
-target_link_libraries(wayra-cuda PRIVATE wayra_device CUDA::cudart_static)
+target_link_libraries(wayra-cuda PRIVATE wayra_portable CUDA::cudart_static)
 target_compile_options(wayra-cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
 set_target_properties(wayra-cuda PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES "${WAYRA_CUDA_ARCHITECTURES}")

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numbers>
 
+#include "backends/cuda/general.h"
+
 namespace wayra::cuda {
 namespace {
 
@@ -28,37 +30,12 @@ Activation resolve(op::Unary::Kind kind) {
 
 bool is_aligned(const Operand& operand) { return operand.offset % 16 == 0; }
 
-// Whether a kernel exists for the op in this form.
-bool has_kernel(const step::Plain& plain) {
-  const auto& in = plain.inputs;
-  const Operand& out = plain.output;
-  const bool all_f32 = std::ranges::all_of(in, [](const Operand& x) { return x.type == Type::F32; });
-  if (std::holds_alternative<op::Copy>(plain.op)) {
-    const bool converts = is_float(in[0].type) ? is_float(out.type) : in[0].type == Type::I32 && out.type == Type::I32;
-    return converts && in[0].shape == out.shape;
-  }
-  if (std::holds_alternative<op::GetRows>(plain.op) || std::holds_alternative<op::MatMul>(plain.op)) {
-    return out.shape.rank() <= 2 && (is_tiled(in[0]) || in[0].type == out.type);
-  }
-  if (const auto* op = std::get_if<op::Binary>(&plain.op)) return all_f32 && op->kind <= op::Binary::Kind::mul;
-  if (const auto* op = std::get_if<op::Unary>(&plain.op)) return all_f32 && op->kind <= op::Unary::Kind::tanh;
-  if (const auto* op = std::get_if<op::Attention>(&plain.op)) {
-    return in.size() == 7 && op->soft_cap == 0 && is_float(in[1].type) && is_float(in[2].type) &&
-           in[1].shape == in[2].shape;
-  }
-  if (std::holds_alternative<op::Norm>(plain.op)) return all_f32;
-  if (std::holds_alternative<op::Rope>(plain.op)) return in.size() == 3;
-  if (std::holds_alternative<op::CacheAppend>(plain.op)) return is_float(out.type);
-  return std::holds_alternative<op::Mask>(plain.op) || std::holds_alternative<op::Sample>(plain.op);
-}
-
 bool supports(const step::Plain& plain) {
-  if (!has_kernel(plain)) return false;
   if (std::holds_alternative<op::Sample>(plain.op)) return plain.inputs[0].shape[0] <= kMaxExtent;
-  if (std::holds_alternative<op::MatMul>(plain.op) && is_tiled(plain.inputs[0])) {
-    return plain.output.is_dense() && plain.output.shape[1] <= kMaxExtent;
+  if (takes_tiled_matrix(plain)) {
+    return std::holds_alternative<op::GetRows>(plain.op) || plain.output.shape.rows() <= kMaxExtent;
   }
-  return true;
+  return General::supports(plain);
 }
 
 bool supports(const step::Linear& linear) {
@@ -70,7 +47,7 @@ bool supports(const step::Linear& linear) {
          std::ranges::all_of(projections, [](const auto& projection) { return is_tiled(projection.weight); });
 }
 
-bool supports(const step::Normalize& normalize) { return !normalize.residual; }
+bool supports(const step::Normalize& /*normalize*/) { return true; }
 bool supports(const step::Experts& /*experts*/) { return false; }
 bool supports(const step::DeltaNet& /*net*/) { return false; }
 
@@ -85,6 +62,11 @@ bool supports(const step::SelfAttention& attention) {
 }
 
 }  // namespace
+
+bool takes_tiled_matrix(const step::Plain& plain) {
+  const bool is_tuned = std::holds_alternative<op::MatMul>(plain.op) || std::holds_alternative<op::GetRows>(plain.op);
+  return is_tuned && is_tiled(plain.inputs[0]) && plain.inputs[0].shape.rank() <= 2;
+}
 
 bool is_supported(const Step& step) {
   return std::visit([](const auto& typed) { return supports(typed); }, step);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/cuda/arguments.h"
+#include "backends/cuda/general.h"
 #include "backends/cuda/matvec.h"
 #include "backends/cuda/plain.h"
 #include "base/error.h"
@@ -135,29 +136,39 @@ class Lowering {
     if (const Route* next = next_route(); next != nullptr && gpu_.pdl) launch.prefetch = prefetch_of(next->linear);
   }
 
+  General general() {
+    return {gpu_, result_.steps.back(), [this](size_t bytes) -> Buffer& { return reserve(Workspace::general, bytes); }};
+  }
+
   void lower(const step::Plain& plain) {
-    const Operand& first = plain.inputs[0];
     if (std::holds_alternative<op::Sample>(plain.op)) {
       emit(sample(gpu_, plain, reserve_partials(sample_workspace_bytes(plain)),
                   reinterpret_cast<int*>(reserve_zeros(sizeof(int) * plain.output.shape[0]))));
-    } else if (!is_tiled(first)) {
-      emit(plain_op(gpu_, plain));
+    } else if (!takes_tiled_matrix(plain)) {
+      general().lower(plain);
     } else if (std::holds_alternative<op::GetRows>(plain.op)) {
-      emit(get_tiled_rows(gpu_, tiled_matrix(first), plain.inputs[1], plain.output));
+      emit(get_tiled_rows(gpu_, tiled_matrix(plain.inputs[0]), plain.inputs[1], plain.output));
     } else {
-      const step::Linear linear{.input = densify(plain.inputs[1]), .projections = {{first}}, .outputs = {plain.output}};
-      lower(linear, route(linear));
+      lower_tiled_product(plain.inputs[0], plain.inputs[1], plain.output);
     }
   }
 
-  Operand densify(const Operand& x) {
-    if (x.is_dense()) return x;
-    const Operand copy{Layout::dense(x.type, x.shape), &reserve(Workspace::dense_input, byte_size(x.type, x.shape))};
-    emit(plain_op(gpu_, {op::Copy{}, {x}, copy}));
-    return copy;
+  // As a Linear step, through dense copies of what is not dense.
+  void lower_tiled_product(const Operand& weight, const Operand& x, const Operand& y) {
+    General copies = general();
+    const auto matrix = [&](Operand tensor) {
+      const Shape shape{tensor.shape[0], tensor.shape.rows()};
+      if (!tensor.is_dense()) return copies.temporary(Type::F32, shape);
+      static_cast<Layout&>(tensor) = Layout::dense(Type::F32, shape);
+      return tensor;
+    };
+    const step::Linear linear{.input = matrix(x), .projections = {{weight}}, .outputs = {matrix(y)}};
+    if (!x.is_dense()) copies.lower({op::Copy{}, {x}, linear.input});
+    lower(linear, route(linear));
+    if (!y.is_dense()) copies.lower({op::Copy{}, {linear.outputs[0]}, y});
   }
 
-  void lower(const step::Normalize& step) { emit(normalize(gpu_, step)); }
+  void lower(const step::Normalize& step) { general().lower(step); }
 
   void lower(const step::Experts& step) { fail("no CUDA kernel runs {}", step_label(step)); }
   void lower(const step::DeltaNet& step) { fail("no CUDA kernel runs {}", step_label(step)); }

@@ -16,8 +16,8 @@ struct Workspace {
     packed_even,  // a step reads one of these two while it writes the other
     packed_odd,
     partials,
-    zeros,  // counters and mailboxes, which kernels leave as they found them
-    dense_input,
+    zeros,    // counters and mailboxes, which kernels leave as they found them
+    general,  // the temporaries of one step on the portable kernels
     kParts,
   };
 

@@ -7,11 +7,6 @@
 
 namespace wayra::cuda {
 
-// Any plain op but Sample, on any strides, with no tiled weight among its operands.
-Launch plain_op(const Gpu& gpu, const step::Plain& step);
-
-Launch normalize(const Gpu& gpu, const step::Normalize& step);
-
 // `counters` has a zero for each row.
 size_t sample_workspace_bytes(const step::Plain& step);
 Launch sample(const Gpu& gpu, const step::Plain& step, std::byte* workspace, int* counters);
