@@ -121,7 +121,7 @@ constexpr Values<kEntries * kWidth> expand(std::string_view members, const int8_
 
 constexpr Values<2> kSigns{{-1, 1}};
 constexpr Values<16> kIq4{kIq4Values};
-constexpr Values<16> kE2M1{{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}};
+constexpr Values<16> kE2M1{kE2M1Values};
 constexpr auto kIq1 = [] {
   auto values = expand<4096, 8>(kIq1Members, {-7, 1, 9});
   int8_t* const upper = values.data();

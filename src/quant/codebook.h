@@ -21,6 +21,7 @@ enum class Codebook : uint8_t {
 
 inline constexpr std::array<int8_t, 16> kIq4Values{-127, -104, -83, -65, -49, -35, -22, -10,
                                                    1,    13,   25,  38,  53,  69,  89,  113};
+inline constexpr std::array<int8_t, 16> kE2M1Values{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 // All entries, one after the other, at an address that is a multiple of 16.
 std::span<const int8_t> codebook_values(Codebook codebook);

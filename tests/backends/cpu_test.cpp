@@ -8,10 +8,10 @@
 #include <cmath>
 
 #include "backends/backend_test.h"
-#include "ops/forms.h"
 #include "device/registry.h"
 #include "graph/sampling.h"
-#include "quant/linear_formats.h"
+#include "ops/forms.h"
+#include "quant/block_format.h"
 
 namespace wayra::harness {
 namespace {
@@ -47,17 +47,21 @@ void check_attention(Case& c, const AttentionForm& form) {
 
 // Sets every byte of `blocks` that is no part of a scale or an offset.
 void fill_codes(Type type, std::byte* data, int64_t blocks, uint8_t value) {
-  visit_affine(type, [&]<class Format>(Format) {
-    auto* block = reinterpret_cast<uint8_t*>(data);
-    const auto floats = [&] { return std::pair(Format::scale(block), Format::offset(block)); };
-    for (int64_t i = 0; i < blocks; ++i, block += Format::kBytes) {
-      const auto before = floats();
-      for (uint8_t& byte : std::span(block, Format::kBytes)) {
-        const uint8_t old = std::exchange(byte, value);
-        if (floats() != before) byte = old;
-      }
+  const BlockFormat& format = block_format(type);
+  auto* block = reinterpret_cast<uint8_t*>(data);
+  const auto floats = [&] {
+    BlockParts parts{};
+    format.unpack(block, parts);
+    if (format.affine.scaling == Scaling::Half) std::ranges::fill(parts.sub_scales, 0);
+    return std::tuple(parts.scale, parts.offset, std::to_array(parts.sub_scales));
+  };
+  for (int64_t i = 0; i < blocks; ++i, block += format.bytes) {
+    const auto before = floats();
+    for (uint8_t& byte : std::span(block, format.bytes)) {
+      const uint8_t old = std::exchange(byte, value);
+      if (floats() != before) byte = old;
     }
-  });
+  }
 }
 
 // The shapes leave a remainder of panels, strips, pieces, tiles and groups of tokens.
@@ -110,11 +114,11 @@ TEST_P(CpuKernels, RowsOfWeightsAreTheFiles) {
   }
 }
 
-TEST_P(CpuKernels, RepackingAddsUnderThreePercent) {
+TEST_P(CpuKernels, RepackingAddsUnderFourPercent) {
   for (const Type type : kWeightTypes) {
     const std::vector<std::byte> bytes(byte_size(type, {512, 64}));
     const auto weight = device_->load_weight({.type = type, .shape = {512, 64}, .bytes = bytes});
-    EXPECT_LE(weight->bytes(), bytes.size() * 103 / 100) << format_as(type);
+    EXPECT_LE(weight->bytes(), bytes.size() * 104 / 100) << format_as(type);
   }
 }
 

@@ -40,7 +40,10 @@ HWY_INLINE PairSums sum_pairs(const int8_t* codes) {
   auto sums = hn::Zero(shorts);
   for (int i = 0; i < kCount; i += 16) {
     const auto ones = hn::Set(hn::Full128<uint8_t>(), 1);
-    sums = hn::Add(sums, hn::SatWidenMulPairwiseAdd(shorts, ones, hn::LoadU(hn::Full128<int8_t>(), codes + i)));
+    const hn::Full128<int8_t> bytes;
+    const auto piece =
+        kCount < 16 ? hn::ZeroExtendVector(bytes, hn::LoadU(hn::Full64<int8_t>(), codes)) : hn::LoadU(bytes, codes + i);
+    sums = hn::Add(sums, hn::SatWidenMulPairwiseAdd(shorts, ones, piece));
   }
   sums = hn::Add(sums, hn::BitCast(shorts, hn::Shuffle1032(hn::BitCast(quads, sums))));
   sums = hn::Add(sums, hn::BitCast(shorts, hn::Shuffle2301(hn::BitCast(quads, sums))));
@@ -50,24 +53,42 @@ HWY_INLINE PairSums sum_pairs(const int8_t* codes) {
 // Four bytes in every lane.
 HWY_INLINE Ints broadcast_word(const void* word) { return hn::Set(kI32, load_unaligned<int32_t>(word)); }
 
+HWY_INLINE Floats as_floats(Floats values) { return values; }
+HWY_INLINE Floats as_floats(Ints values) { return hn::ConvertTo(kF32, values); }
+
+// SSE2 has no such instruction, and its stand-in is long.
+#if HWY_TARGET == HWY_SSE2
+static HWY_NOINLINE
+#else
+HWY_INLINE
+#endif
+    Bytes look_up(Bytes table, Bytes codes) {
+  return hn::TableLookupBytes(table, codes);
+}
+
 // Throughout, `half` picks one of the two vectors that a panel is high.
 template <Affine kAffine>
 struct AffineBlocks {
-  using Dot = ByteDot<kAffine>;
+  using Dot = ByteDot<raised_form(kAffine)>;
   static constexpr int kBlock = kAffine.block;
   static constexpr int kRuns = kBlock / kRun;
-  static constexpr int kSteps = kRuns;                                                 // of the prefetcher
-  static constexpr int kTilesForCopy = high_field(kAffine.bits, 0).width > 0 ? 2 : 4;  // two fields cost more to unpack
+  static constexpr int kSteps = kRuns;  // of the prefetcher
+  // Two fields or a table cost more to unpack.
+  static constexpr int kTilesForCopy = high_field(kAffine.bits, 0).width > 0 || kAffine.is_table() ? 2 : 4;
   static constexpr int kGroups = kBlock / kAffine.group;
   static constexpr int kChain = Dot::kChainQuads * kQuad;
   static constexpr bool kTwoLevel = kAffine.two_level();
   static constexpr int kSubScales = kTwoLevel ? kGroups : 0;
+  // Steps that are small floats are too far apart for integer sums.
+  static constexpr bool kFloatSteps = kAffine.scaling == Scaling::E4M3;
+  using Total = std::conditional_t<kFloatSteps, Floats, Ints>;
+  static constexpr hn::DFromV<Total> kTotal{};
   static constexpr int kSubOffsetPairs = kAffine.has_offset ? kSubScales / 2 : 0;
   // Activations that share a scale. Shorter spans round less around an outlier but end more often, which costs little
   // with no offset; and such formats hold the output and down projections, whose inputs have the worst outliers.
   static constexpr int kSpan = kAffine.has_offset ? kBlock : std::min(kBlock, 128);
   static constexpr int kSpans = kBlock / kSpan;
-  static_assert(kChain % 16 == 0 && kRun % kChain == 0 && (!kTwoLevel || Dot::kDigits == 1));
+  static_assert(kChain % 8 == 0 && kRun % kChain == 0);
 
   struct Input {
     int8_t codes[kBlock];
@@ -78,7 +99,7 @@ struct AffineBlocks {
 
   // A block as it lies in a panel.
   struct Packed {
-    static constexpr BlockFields kFields{kAffine};
+    static constexpr PanelFields kFields{kAffine};
     uint8_t bytes[kFields.end * kPanelRows];
 
     // The field at `start`, whose values for one row are `width` elements.
@@ -87,17 +108,48 @@ struct AffineBlocks {
       return reinterpret_cast<const Element*>(bytes + start * kPanelRows) + half * kLanes * width;
     }
 
-    HWY_INLINE Floats scale(int half) const { return load_floats(field<hwy::float16_t>(0, half)); }
+    HWY_INLINE Floats scale(int half) const {
+      if constexpr (kAffine.scaling == Scaling::E8M0) {
+        // The two steps that are subnormal count as 0.
+        const Ints exponent =
+            hn::PromoteTo(kI32, hn::LoadU(hn::Rebind<uint8_t, decltype(kI32)>(), field<uint8_t>(0, half)));
+        return hn::BitCast(kF32, hn::ShiftLeft<23>(hn::Max(hn::Sub(exponent, hn::Set(kI32, 1)), hn::Zero(kI32))));
+      } else if constexpr (kFloatSteps) {
+        return hn::Set(kF32, 128);
+      } else {
+        return load_floats(field<hwy::float16_t>(0, half));
+      }
+    }
+
     HWY_INLINE Floats offset(int half) const { return load_floats(field<hwy::float16_t>(kFields.offset, half)); }
 
-    HWY_INLINE Ints sub_scale(int group, int half) const {
+    HWY_INLINE Total sub_scale(int group, int half) const {
       const hn::Rebind<int8_t, decltype(kI32)> narrow;
-      return Dot::factor(hn::PromoteTo(kI32, hn::LoadU(narrow, field<int8_t>(kFields.sub_scales + group, half))));
+      const hn::Rebind<int16_t, decltype(kI32)> middle;
+      if constexpr (kFields.paired_subs) {
+        const auto pairs = hn::LoadU(middle, field<int16_t>(kFields.sub_offsets + group / 2 * 2, half));
+        return Dot::factor(hn::And(hn::ShiftRightSame(hn::PromoteTo(kI32, pairs), group % 2 * 8), hn::Set(kI32, 15)));
+      } else if constexpr (kFloatSteps) {
+        // Seven bits higher, it is an f16 of a 128th of the step.
+        const auto bits = hn::ShiftLeft<7>(hn::PromoteTo(middle, hn::LoadU(narrow, field<int8_t>(group, half))));
+        return hn::PromoteTo(kF32, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(kF32)>(), bits));
+      } else {
+        return Dot::factor(hn::PromoteTo(kI32, hn::LoadU(narrow, field<int8_t>(kFields.sub_scales + group, half))));
+      }
     }
 
     HWY_INLINE Shorts sub_offsets(int pair, int half) const {
-      const hn::Rebind<int8_t, decltype(kI16)> narrow;
-      return hn::PromoteTo(kI16, hn::LoadU(narrow, field<int8_t>(kFields.sub_offsets + 2 * pair, half, 2)));
+      const hn::Rebind<uint8_t, decltype(kI16)> narrow;
+      const Shorts both =
+          hn::PromoteTo(kI16, hn::LoadU(narrow, field<uint8_t>(kFields.sub_offsets + 2 * pair, half, 2)));
+      return kFields.paired_subs ? hn::ShiftRight<4>(both) : both;
+    }
+
+    HWY_INLINE Bytes raised_table() const {
+      const int8_t* values = kFields.own_table                   ? field<int8_t>(kFields.table, 0)
+                             : kAffine.codebook == Codebook::Iq4 ? kIq4Values.data()
+                                                                 : kE2M1Values.data();
+      return hn::Add(hn::BitCast(kU8, hn::LoadDup128(kI8, values)), hn::Set(kU8, raised_form(kAffine).zero));
     }
 
     // Moves a field's bits to bit `position` of each byte, and clears the rest.
@@ -115,6 +167,7 @@ struct AffineBlocks {
       Bytes codes = extract(run, low, 0, half);
       if (kAffine.bits > low.width)
         codes = hn::Or(codes, extract(run, high_field(kAffine.bits, quad), low.width, half));
+      if constexpr (kAffine.is_table()) return look_up(Dot::digit(raised_table(), digit), codes);
       return Dot::digit(codes, digit);
     }
   };
@@ -123,12 +176,12 @@ struct AffineBlocks {
   struct Unpacked {
     Bytes all_digits[kRuns][Dot::kDigits][kRunQuads][2];
     Floats scales[2], offsets[2];
-    [[no_unique_address]] std::array<Ints[2], kSubScales> all_sub_scales;
+    [[no_unique_address]] std::array<Total[2], kSubScales> all_sub_scales;
     [[no_unique_address]] std::array<Shorts[2], kSubOffsetPairs> all_sub_offsets;
 
     HWY_INLINE Floats scale(int half) const { return scales[half]; }
     HWY_INLINE Floats offset(int half) const { return offsets[half]; }
-    HWY_INLINE Ints sub_scale(int group, int half) const { return all_sub_scales[group][half]; }
+    HWY_INLINE Total sub_scale(int group, int half) const { return all_sub_scales[group][half]; }
     HWY_INLINE Shorts sub_offsets(int pair, int half) const { return all_sub_offsets[pair][half]; }
     HWY_INLINE Bytes digits(int run, int digit, int quad, int half) const { return all_digits[run][digit][quad][half]; }
   };
@@ -170,7 +223,7 @@ struct AffineBlocks {
   // Adds one digit of one chain of a run to `totals`, times its sub-scale or its place value.
   template <int kTokens, class Block>
   static HWY_INLINE void add_chain(const Block& block, const Input* inputs, int run, int digit, int first_quad,
-                                   Ints (&totals)[kTokens][2]) {
+                                   Total (&totals)[kTokens][2]) {
     const int first = run * kRun + first_quad * kQuad;
     const int chain = run * (kRun / kChain) + first_quad / Dot::kChainQuads;
     const int group = run * (kRun / kAffine.group) + first_quad * kQuad / kAffine.group;
@@ -188,10 +241,19 @@ struct AffineBlocks {
       }
     }
     WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
-      const Ints factor = kTwoLevel ? block.sub_scale(group, half)
-                                    : Dot::factor(hn::Set(kI32, 1 << (Dot::kDigits - 1 - digit) * Dot::kDigitBits));
+      const int place = (Dot::kDigits - 1 - digit) * Dot::kDigitBits;
+      Ints factor = Dot::factor(hn::Set(kI32, 1 << place));
+      if constexpr (kTwoLevel && !kFloatSteps) {
+        factor = block.sub_scale(group, half);
+        if (place > 0) factor = hn::BitCast(kI32, hn::ShiftLeftSame(hn::BitCast(kI16, factor), place));
+      }
       WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
-        totals[token][half] = hn::Add(totals[token][half], Dot::finish(sums[token][half], factor));
+        Total& total = totals[token][half];
+        if constexpr (kFloatSteps) {
+          total = hn::MulAdd(as_floats(Dot::finish(sums[token][half], factor)), block.sub_scale(group, half), total);
+        } else {
+          total = hn::Add(total, Dot::finish(sums[token][half], factor));
+        }
       }
     }
   }
@@ -212,8 +274,8 @@ struct AffineBlocks {
   template <int kTokens, class Block>
   static HWY_INLINE void multiply_span(const Block& block, const Input* inputs, int span, Floats (&sums)[kTokens][2],
                                        Prefetcher& ahead) {
-    Ints totals[kTokens][2];
-    WAYRA_UNROLL for (auto& pair : totals) pair[0] = pair[1] = hn::Zero(kI32);
+    Total totals[kTokens][2];
+    WAYRA_UNROLL for (auto& pair : totals) pair[0] = pair[1] = hn::Zero(kTotal);
     _Pragma("GCC unroll 1") for (int run = span * kRuns / kSpans; run < (span + 1) * kRuns / kSpans; ++run) {
       ahead.step();
       WAYRA_UNROLL for (int digit = 0; digit < Dot::kDigits; ++digit) {
@@ -226,7 +288,7 @@ struct AffineBlocks {
     }
     WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
       WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
-        Floats value = hn::Mul(hn::ConvertTo(kF32, totals[token][half]), block.scale(half));
+        Floats value = hn::Mul(as_floats(totals[token][half]), block.scale(half));
         if constexpr (kAffine.has_offset) {
           value = hn::MulAdd(hn::ConvertTo(kF32, offset_total(block, inputs[token], span, half)), block.offset(half),
                              value);

@@ -36,7 +36,7 @@ struct ByteDot {
   static_assert(kZero << (kAffine.bits - kDigitBits) == kAffine.zero);
   static constexpr unsigned kLargest = std::max(kZero, (1 << kDigitBits) - 1 - (kDigits == 1 ? kZero : 0));
   static constexpr int kChainQuads =
-      std::min<int>(kAffine.group / kQuad, std::bit_floor(INT16_MAX / (2 * kMaxActivation * kLargest)));
+      std::min<int>(std::min(kAffine.group, kRun) / kQuad, std::bit_floor(INT16_MAX / (2 * kMaxActivation * kLargest)));
 
   static HWY_INLINE Bytes digit(Bytes codes, int index) {
     if (kDigits == 1) return codes;
@@ -73,7 +73,7 @@ struct ByteDot {
   static constexpr int kDigits = 1;
   static constexpr int kDigitBits = kAffine.bits;
   static constexpr int kZero = HWY_ARCH_ARM ? 0 : kAffine.zero;
-  static constexpr int kChainQuads = kAffine.group / kQuad;
+  static constexpr int kChainQuads = std::min(kAffine.group, kRun) / kQuad;
   static_assert(!HWY_ARCH_ARM || (1 << kAffine.bits) - kAffine.zero <= 128);
 
   static HWY_INLINE Bytes digit(Bytes codes, int /*index*/) {

@@ -1,7 +1,9 @@
 #include "backends/cpu/product.h"
 
+#include "backends/cpu/compact.h"
 #include "backends/cpu/targets.h"
-#include "quant/linear_formats.h"
+#include "base/error.h"
+#include "quant/formats.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/product.cpp"
@@ -133,7 +135,9 @@ Product select_product(Type type) {
   if (type == Type::F16) return PanelProduct<FloatBlocks<hwy::float16_t>>::kProduct;
   if (type == Type::BF16) return PanelProduct<FloatBlocks<hwy::bfloat16_t>>::kProduct;
   Product product{};
-  visit_affine(type, [&]<class Format>(Format) { product = PanelProduct<AffineBlocks<Format::kAffine>>::kProduct; });
+  require(is_quantized(type), "a weight cannot be {}", type);
+  visit_format(
+      type, [&]<class Format>(Format) { product = PanelProduct<AffineBlocks<panel_form(Format::kAffine)>>::kProduct; });
   return product;
 }
 
@@ -145,7 +149,11 @@ namespace wayra::cpu {
 
 HWY_EXPORT(select_product);
 
-Product product_for(Type type) { return HWY_DYNAMIC_DISPATCH(select_product)(type); }
+Product expanded_product(Type type) { return HWY_DYNAMIC_DISPATCH(select_product)(type); }
+
+Product product_for(Type type) {
+  return is_quantized(type) && is_compact(block_format(type).affine) ? compact_product(type) : expanded_product(type);
+}
 
 }  // namespace wayra::cpu
 #endif
