@@ -33,7 +33,7 @@ include(cmake/layers.cmake)
 include(cmake/page.cmake)
 
 wayra_layer(base fmt::fmt Threads::Threads)
-wayra_layer(quant wayra_base)
+wayra_layer(quant wayra_base hwy::hwy)
 wayra_layer(formats wayra_quant nlohmann_json::nlohmann_json)
 wayra_layer(hub wayra_base nlohmann_json::nlohmann_json httplib::httplib OpenSSL::SSL OpenSSL::Crypto)
 wayra_layer(graph wayra_quant)
@@ -59,7 +59,7 @@ set_source_files_properties(${chat_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFI
 file(GLOB op_cases src/ops/cases/*.cpp src/ops/benchmarks.cpp src/ops/forms.cpp)
 set_source_files_properties(${op_cases} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O0>)
 
-# The encoders must round alike on every processor, and their selects vectorize only if arithmetic cannot trap.
+# The encoders must round alike on every processor, and selects vectorize only if arithmetic cannot trap.
 target_compile_options(wayra_quant PRIVATE -ffp-contract=off -fno-trapping-math)
 
 # The registry alone knows the back ends that are built in.

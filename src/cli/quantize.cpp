@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <memory>
@@ -7,42 +8,58 @@
 #include "base/thread_pool.h"
 #include "cli/commands.h"
 #include "cli/units.h"
+#include "formats/imatrix.h"
 #include "models/model.h"
 #include "models/quantize_model.h"
+#include "quant/convert.h"
 
 namespace wayra::cli {
 namespace {
 
 // llama-quantize's flags that would change the result.
-constexpr std::array kUnsupportedFlags{"--imatrix",          "--include-weights", "--exclude-weights", "--tensor-type",
-                                       "--tensor-type-file", "--prune-layers",    "--keep-split",      "--override-kv"};
+constexpr std::array kUnsupportedFlags{"--tensor-type", "--tensor-type-file", "--prune-layers", "--keep-split",
+                                       "--override-kv"};
 
 struct QuantizeFlags {
-  std::string input, output;
+  std::string input, output, imatrix;
+  std::vector<std::string> included, excluded;  // parts of the names of the imatrix's entries
   Mix mix{};
   QuantizeOptions options;
   bool dry_run = false;
 };
 
-void print_change(std::FILE* stream, const ModelFile& model, size_t index, Type type) {
-  const HostTensor& tensor = model.tensors[index];
-  fmt::print(stream, "[{:>4}/{}] {:<32} {:<16} {:>4} -> {}\n", index + 1, model.tensors.size(), printable(tensor.name),
-             tensor.shape, tensor.type, type);
+ModelFile chosen_entries(const QuantizeFlags& flags) {
+  ModelFile imatrix = read_imatrix(flags.imatrix);
+  std::erase_if(imatrix.tensors, [&](const HostTensor& entry) {
+    const auto is_part = [&](const std::string& part) { return entry.name.find(part) != std::string::npos; };
+    return flags.included.empty() ? std::ranges::any_of(flags.excluded, is_part)
+                                  : std::ranges::none_of(flags.included, is_part);
+  });
+  require(!imatrix.tensors.empty(), "--include-weights or --exclude-weights leaves no entry of {}", flags.imatrix);
+  return imatrix;
 }
 
-void quantize(const QuantizeFlags& flags) {
+void print_change(std::FILE* stream, const ModelFile& model, size_t index, const TensorPlan& plan) {
+  const HostTensor& tensor = model.tensors[index];
+  fmt::print(stream, "[{:>4}/{}] {:<32} {:<16} {:>4} -> {}{}\n", index + 1, model.tensors.size(),
+             printable(tensor.name), tensor.shape, tensor.type, plan.type,
+             plan.importance != nullptr ? ", with imatrix" : "");
+}
+
+void quantize(QuantizeFlags& flags) {
+  if (!flags.imatrix.empty()) flags.options.imatrix = chosen_entries(flags);
   const ModelFile model = open_model_file(flags.input);
   std::FILE* const log = flags.dry_run ? stdout : stderr;
   size_t bytes = 0;
   int64_t weights = 0;
-  const auto report = [&](size_t index, Type type) {
-    print_change(log, model, index, type);
-    bytes += byte_size(type, model.tensors[index].shape);
+  const auto report = [&](size_t index, const TensorPlan& plan) {
+    print_change(log, model, index, plan);
+    bytes += byte_size(plan.type, model.tensors[index].shape);
     weights += model.tensors[index].shape.elements();
   };
   if (flags.dry_run) {
-    const std::vector<Type> types = choose_types(model, flags.mix, flags.options);
-    for (size_t index = 0; index < types.size(); ++index) report(index, types[index]);
+    const std::vector<TensorPlan> plans = plan_tensors(model, flags.mix, flags.options);
+    for (size_t index = 0; index < plans.size(); ++index) report(index, plans[index]);
   } else {
     quantize_model(model, flags.output, flags.mix, flags.options, report);
   }
@@ -53,7 +70,7 @@ void quantize(const QuantizeFlags& flags) {
 void add_type_option(CLI::App& command, const std::string& name, std::optional<Type>& type, const std::string& help) {
   const auto parse = [name, &type](const std::string& text) {
     type = type_from_name(text);
-    if (!type || type == Type::I32) throw CLI::ValidationError(name, text + " is not a supported weight type");
+    if (!type || !can_quantize(*type)) throw CLI::ValidationError(name, text + " is not a type that can be written");
   };
   command.add_option_function<std::string>(name, parse, help)->type_name("TYPE");
 }
@@ -77,6 +94,15 @@ void add_quantize(CLI::App& app) {
   command.add_option_function<std::string>("mix", parse_mix, "One of " + mix_names())->required();
   command.add_option("nthreads", options.threads, "Threads; by default, one for each core")
       ->check(CLI::Range(0, ThreadPool::kMaxThreads));
+  CLI::Option* imatrix =
+      command
+          .add_option("--imatrix", flags->imatrix, "A file from llama-imatrix, which says which columns matter most")
+          ->type_name("FILE");
+  const auto add_filter = [&](const std::string& name, std::vector<std::string>& parts, const std::string& help) {
+    return command.add_option(name, parts, help)->type_name("TEXT")->allow_extra_args(false)->needs(imatrix);
+  };
+  add_filter("--include-weights", flags->included, "Use the imatrix only for tensors whose names hold this")
+      ->excludes(add_filter("--exclude-weights", flags->excluded, "Use no imatrix for tensors whose names hold this"));
   command.add_flag("--pure", options.pure, "Give no tensor more bits than the mix's own type");
   command.add_flag("--allow-requantize", options.allow_requantize, "Convert tensors that are already quantized");
   command.add_flag("--leave-output-tensor", options.leave_output, "Keep the type of output.weight");

@@ -73,7 +73,8 @@ void random_blocks(Type type, uint32_t seed, float deviation, std::span<std::byt
   if (!is_quantized(type)) {
     std::vector<float> values(bytes.size() / type_info(type).bytes);
     for (float& value : values) value = deviation * between(-1.73F, 1.73F);
-    return quantize(type, values, bytes.data());
+    quantize(type, values, bytes.data());
+    return;
   }
   const BlockFormat& format = block_format(type);
   const Affine& affine = format.affine;

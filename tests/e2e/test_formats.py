@@ -1,17 +1,22 @@
 """quantize, inspect and devices, against llama.cpp's programs and the gguf package."""
 
+import ctypes
 import os
 import re
 import resource
+import shutil
+import struct
 import subprocess
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-BLOCK_FORMATS = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
-MIXES = ["F32", "F16", "BF16", "Q4_K_S", "Q4_K_M", "Q5_K_S", "q5_k_m", *BLOCK_FORMATS]
+BLOCK_FORMATS = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+READ_FORMATS = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "TQ1_0", "TQ2_0"]
+MIXES = ["F32", "F16", "BF16", "Q3_K_S", "Q3_K_L", "Q4_K_S", "Q4_K_M", "Q5_K_S", "q5_k_m", *BLOCK_FORMATS]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -93,7 +98,7 @@ def out(tmp_path):
     return tmp_path / "out.gguf"
 
 
-@pytest.mark.parametrize("name", ["F16", "BF16", *BLOCK_FORMATS])
+@pytest.mark.parametrize("name", ["F16", "BF16", *BLOCK_FORMATS, *READ_FORMATS])
 def test_dequantization_equals_the_gguf_package(wayra, tmp_path, out, name):
     blocks = np.random.default_rng(1).integers(0, 256, (2000, gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8)
     with np.errstate(all="ignore"):
@@ -108,6 +113,37 @@ def test_dequantization_equals_the_gguf_package(wayra, tmp_path, out, name):
     assert gguf.GGUFReader(out).tensors[0].data.tobytes() == gguf.dequantize(blocks, Type[name]).tobytes()
 
 
+def dequantized_by_wayra(wayra, tmp_path, type_id, blocks, block_length):
+    """For types that the gguf package cannot write: the bytes go in as I8, and the header is then changed."""
+    source = write_matrices(tmp_path / "in.gguf", [blocks.view(np.int8)])
+    rows, block_bytes = blocks.shape
+    headers = struct.pack("<QQI", block_bytes, rows, Type.I8), struct.pack("<QQI", block_length, rows, type_id)
+    source.write_bytes(source.read_bytes().replace(*headers))
+    wayra("quantize", "--allow-requantize", source, tmp_path / "out.gguf", "F32")
+    return gguf.GGUFReader(tmp_path / "out.gguf").tensors[0].data
+
+
+@pytest.mark.parametrize(
+    ("name", "type_id", "length", "size"), [("mxfp4", 39, 32, 17), ("nvfp4", 40, 64, 36), ("q1_0", 41, 128, 18)]
+)
+def test_dequantization_equals_libggml(wayra, tmp_path, name, type_id, length, size):
+    ggml = ctypes.CDLL(Path(shutil.which("llama-quantize")).parents[1] / "lib" / "libggml-base.so")
+    blocks = np.random.default_rng(1).integers(0, 256, (4000, size), np.uint8)
+    expected = np.empty((len(blocks), length), np.float32)
+    getattr(ggml, f"dequantize_row_{name}")(blocks.ctypes, expected.ctypes, ctypes.c_int64(expected.size))
+    finite = np.isfinite(expected).all(axis=1)
+    assert (
+        dequantized_by_wayra(wayra, tmp_path, type_id, blocks[finite], length).tobytes() == expected[finite].tobytes()
+    )
+
+
+def test_q2_0_is_read_as_documented(wayra, tmp_path):
+    """The pinned oracles are older than this type."""
+    blocks = np.frombuffer(np.float16(0.5).tobytes() + bytes([0b11_10_01_00] * 15 + [0b00_00_00_11]), np.uint8)
+    expected = [-0.5, 0, 0.5, 1] * 15 + [1, -0.5, -0.5, -0.5]
+    assert dequantized_by_wayra(wayra, tmp_path, 42, np.stack([blocks] * 2), 64).tolist() == [expected] * 2
+
+
 @pytest.mark.parametrize("name", ["F16", "BF16"])
 def test_floats_round_as_in_the_gguf_package(wayra, tmp_path, out, name):
     random = np.random.default_rng(2)
@@ -119,10 +155,14 @@ def test_floats_round_as_in_the_gguf_package(wayra, tmp_path, out, name):
 OVERRIDES = [["--pure"], ["--output-tensor-type", "q5_1"], ["--token-embedding-type", "f16"], ["--leave-output-tensor"]]
 TYPE_CASES = [
     *[({}, mix, []) for mix in MIXES],
-    *[({"width": 96, "tied": True}, mix, []) for mix in ("Q4_K_S", "Q4_K_M", "Q5_K_M", "Q4_0", "F16")],
+    *[
+        ({"width": 96, "tied": True}, mix, [])
+        for mix in ("Q4_K_S", "Q4_K_M", "Q5_K_M", "Q4_0", "F16", "Q2_K", "IQ4_XS")
+    ],
     *[({"layers": 4, "tied": tied}, "Q4_K_M", flags) for tied in (False, True) for flags in OVERRIDES],
-    ({"layers": 80, "kv_heads": 1}, "Q4_K_M", []),
-    ({"experts": 8}, "Q4_K_M", []),
+    *[({"layers": 80, "kv_heads": 1}, mix, []) for mix in ("Q4_K_M", "Q3_K_S")],
+    *[({"layers": 16, "kv_heads": 2}, mix, []) for mix in ("Q2_K", "Q3_K_M", "IQ4_XS")],
+    *[({"experts": 8}, mix, []) for mix in ("Q4_K_M", "Q2_K", "Q3_K_L", "IQ4_NL")],
     ({"family": "gpt2", "tied": True}, "Q4_K_M", []),
 ]
 
@@ -163,6 +203,118 @@ def test_error_is_below_llama_quantize_for_every_tensor(wayra, real_weights, tmp
     ours, peers = decoded(out), decoded(tmp_path / "peer.gguf")
     for key, exact in decoded(real_weights).items():
         assert 0 < np.square(ours[key] - exact).sum() <= np.square(peers[key] - exact).sum(), key
+
+
+def importance_for(model):
+    """For each matrix and expert, mean squares of the inputs that are as uneven as a real model's."""
+    random = np.random.default_rng(3)
+    matrices = [t for t in gguf.GGUFReader(model).tensors if t.name.startswith("blk.") and t.data.ndim > 1]
+    return {
+        t.name: random.lognormal(
+            0, 1.5, (t.data.size // t.data.shape[-2] // t.data.shape[-1], t.data.shape[-1])
+        ).astype(np.float32)
+        for t in matrices
+    }
+
+
+def write_imatrix(path, importance):
+    """In the legacy format, which llama-imatrix still writes on request."""
+    entries = [
+        struct.pack("<i", len(name)) + name.encode() + struct.pack("<ii", 1, values.size) + values.tobytes()
+        for name, values in importance.items()
+    ]
+    path.write_bytes(struct.pack("<i", len(entries)) + b"".join(entries) + struct.pack("<ii", 7, 4) + b"text")
+    return path
+
+
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
+def test_weighted_error_is_below_llama_quantize_for_every_tensor(wayra, real_weights, tmp_path, out, name):
+    importance = importance_for(real_weights)
+    flags = ["--pure", "--imatrix", write_imatrix(tmp_path / "imatrix.dat", importance), real_weights]
+    wayra("quantize", *flags, out, name, 1)
+    llama("quantize", *flags, tmp_path / "peer.gguf", name, 1)
+    ours, peers = decoded(out), decoded(tmp_path / "peer.gguf")
+    for key, exact in decoded(real_weights).items():
+        ours_error, peers_error = ((np.square(side[key] - exact) * importance[key]).sum() for side in (ours, peers))
+        assert 0 < ours_error <= peers_error, key
+
+
+@pytest.mark.parametrize("mix", ["Q2_K_S", "Q4_0", "IQ4_XS"])
+def test_an_imatrix_changes_types_and_metadata_as_in_llama_quantize(wayra, model, tmp_path, out, mix):
+    flags = ["--imatrix", write_imatrix(tmp_path / "imatrix.dat", importance_for(model)), model]
+    wayra("quantize", *flags, out, mix, 1)
+    llama("quantize", *flags, tmp_path / "peer.gguf", mix, 1)
+    assert types(out) == types(tmp_path / "peer.gguf")
+    ours, peers = (gguf.GGUFReader(path).fields for path in (out, tmp_path / "peer.gguf"))
+    for key in ("dataset", "entries_count", "chunks_count"):
+        assert ours[f"quantize.imatrix.{key}"].contents() == peers[f"quantize.imatrix.{key}"].contents()
+
+
+def test_each_expert_has_its_own_importance(wayra, tmp_path, out):
+    source = write_model(tmp_path / "in.gguf", layers=1, experts=3)
+    name = "blk.0.ffn_up_exps.weight"
+    importance = np.zeros((3, 256), np.float32)  # no token reached the last
+    importance[0, 0::16] = importance[1, 5::16] = 1
+    wayra("quantize", "--imatrix", write_imatrix(tmp_path / "imatrix.dat", {name: importance}), source, out, "Q4_1")
+    errors = np.square(decoded(out)[name] - decoded(source)[name])
+    usual = errors[2].mean()
+    assert usual < 0.01
+    assert max(errors[0, :, 0::16].mean(), errors[1, :, 5::16].mean()) < usual / 20
+
+
+def test_both_formats_of_llama_imatrix_lower_the_error(wayra, converted, tmp_path, out):
+    source = converted("distilbert/distilgpt2", "F16")
+    text = Path(__file__).parents[2] / "bench" / "sample_text.txt"
+    llama(
+        "imatrix", "-m", source, "-f", text, "-c", 32, "--chunks", 1, "--no-ppl", "-t", 1, "-o", tmp_path / "new.gguf"
+    )
+    llama(
+        "imatrix",
+        "-m",
+        source,
+        "--in-file",
+        tmp_path / "new.gguf",
+        "--output-format",
+        "dat",
+        "-o",
+        tmp_path / "old.dat",
+    )
+    name = "blk.2.ffn_down.weight"
+
+    def tensor(path, wanted):
+        found = next(t for t in gguf.GGUFReader(path).tensors if t.name == wanted)
+        return gguf.dequantize(found.data, found.tensor_type)
+
+    def error(*flags):
+        wayra("quantize", "--token-embedding-type", "f16", *flags, source, out, "Q4_K_S")
+        return (
+            np.square(tensor(out, name) - tensor(source, name)) * tensor(tmp_path / "new.gguf", f"{name}.in_sum2")
+        ).sum()
+
+    new = error("--imatrix", tmp_path / "new.gguf")
+    assert error("--imatrix", tmp_path / "old.dat", "--include-weights", "blk.2.") == pytest.approx(new, rel=1e-3)
+    assert new < 0.8 * error("--imatrix", tmp_path / "new.gguf", "--exclude-weights", "ffn_down")
+
+
+@pytest.mark.parametrize(
+    ("entries", "cut", "words"),
+    [
+        (
+            {"blk.0.ffn_up.weight": np.ones(128, np.float32)},
+            0,
+            "has 128 values for blk.0.ffn_up.weight, which needs 256",
+        ),
+        ({"blk.0.ffn_up.weight": np.full(256, np.nan, np.float32)}, 0, "entry for blk.0.ffn_up.weight holds nan"),
+        ({"blk.0.ffn_up.weight": np.ones(256, np.float32)}, 100, "cut short"),
+        ({"other.weight": np.ones(256, np.float32)}, 0, "has no entry for any tensor"),
+        ({}, 0, "holds no importance matrix"),
+    ],
+)
+def test_a_wrong_imatrix_is_named(wayra, model, tmp_path, out, entries, cut, words):
+    path = write_imatrix(tmp_path / "imatrix.dat", entries)
+    os.truncate(path, path.stat().st_size - cut)
+    assert words in wayra("quantize", "--imatrix", path, model, out, "Q4_K_M", status=1).stderr
+    assert not out.exists()
 
 
 def test_llama_cpp_runs_a_converted_folder(wayra, hub_model, out):
@@ -258,11 +410,11 @@ def test_a_dry_run_writes_nothing(wayra, model, out):
 @pytest.mark.parametrize(
     ("flags", "mix", "words"),
     [
-        ([], "IQ4_XS", "IQ4_XS is not a supported mix"),
-        (["--imatrix", "imatrix.gguf"], "Q4_0", "--imatrix is not supported"),
+        ([], "IQ3_XS", "IQ3_XS is not a supported mix"),
+        (["--include-weights", "attn"], "Q4_0", "requires --imatrix"),
         (["--tensor-type=attn_q=q8_0"], "Q4_0", "--tensor-type is not supported"),
         (["--keep-split"], "Q4_0", "--keep-split is not supported"),
-        (["--output-tensor-type", "q2_k"], "Q4_0", "q2_k is not a supported"),
+        (["--output-tensor-type", "iq2_s"], "Q4_0", "iq2_s is not a type that can be written"),
     ],
 )
 def test_what_quantize_lacks_is_named(wayra, model, out, flags, mix, words):
