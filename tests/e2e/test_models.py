@@ -11,7 +11,7 @@ import tokenizers
 import torch
 import transformers
 from conftest import DEVICES
-from gguf_layouts import OTHER_LAYOUTS, rewrite_gguf
+from gguf_layouts import OTHER_LAYOUTS, rewrite_gguf, unsplit_key_value_matrix
 from model_variants import LLAMA3, UNLIKE_LLAMA_CPP, VARIANTS, VOCABULARY, YARN, rope
 from safetensors.numpy import load_file, save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
@@ -297,6 +297,22 @@ def test_mxfp4_checkpoint(edited, logits):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}}))
     assert relative_error(logits(folder, TOKENS), expected) < 1e-4
+
+
+@pytest.mark.parametrize("variant", ONE_OF_EACH)
+def test_quantized_file(variant, device, checkpoint, logits, wayra, tmp_path):
+    """Loading splits, joins and reorders rows of blocks."""
+    folder, expected = checkpoint(variant)
+    wayra("quantize", folder, tmp_path / "model.gguf", "Q8_0")
+    assert relative_error(logits(tmp_path / "model.gguf", TOKENS, device, "f16", SCHEDULES[1]), expected, 0.5) < 0.1
+
+
+def test_quantized_unsplit_key_value_matrix(checkpoint, logits, wayra, tmp_path):
+    folder, expected = checkpoint("deepseek_lite")
+    wayra("quantize", folder, tmp_path / "usual.gguf", "F32")
+    rewrite_gguf(tmp_path / "usual.gguf", tmp_path / "old.gguf", unsplit_key_value_matrix)
+    wayra("quantize", tmp_path / "old.gguf", tmp_path / "model.gguf", "Q8_0")
+    assert relative_error(logits(tmp_path / "model.gguf", TOKENS, DEVICES["cpu"]), expected, 0.5) < 0.1
 
 
 @pytest.mark.parametrize(("variant", "rewrite"), OTHER_LAYOUTS)
