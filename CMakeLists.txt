@@ -39,7 +39,7 @@ wayra_layer(hub wayra_base nlohmann_json::nlohmann_json httplib::httplib OpenSSL
 wayra_layer(graph wayra_quant)
 wayra_layer(device wayra_graph ${CMAKE_DL_LIBS})
 wayra_layer(backends/reference wayra_device)
-wayra_layer(backends/cpu wayra_device wayra_reference hwy::hwy)
+wayra_layer(backends/cpu wayra_device wayra_reference hwy::hwy hwy::hwy_contrib)
 wayra_layer(plan wayra_device)
 wayra_layer(ops wayra_plan)
 wayra_layer(cache wayra_base)

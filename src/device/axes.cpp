@@ -59,6 +59,10 @@ void broadcast(Layout& x, const Shape& shape) {
   x.shape = shape;
 }
 
+bool only_broadcasts(const Shape& from, const Shape& to) {
+  return std::ranges::equal(from.extents, to.extents, [](int64_t a, int64_t b) { return a == 1 || a == b; });
+}
+
 void swap_axes(Layout& x, int a, int b) {
   std::swap(x.shape[a], x.shape[b]);
   std::swap(x.strides[a], x.strides[b]);

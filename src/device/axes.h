@@ -10,6 +10,9 @@ namespace wayra {
 // Repeats each axis of extent 1 to fill `shape`.
 void broadcast(Layout& x, const Shape& shape);
 
+// Each extent of `from` is 1 or that of `to`.
+bool only_broadcasts(const Shape& from, const Shape& to);
+
 void swap_axes(Layout& x, int a, int b);
 
 // For operands with the same extents on axes 1 to 3, the output first: merges and orders those axes, so that rows come

@@ -7,7 +7,7 @@
 
 namespace wayra::cpu {
 
-// Ops on weights and sampling have kernels of their own. The rest are cold, and run as the reference back end's.
+// Any op on no weight. Sample, attention and the recurrent ops run as the reference back end's if their layout is odd.
 std::unique_ptr<Job> make_plain(const step::Plain& step, Workers& workers);
 
 }  // namespace wayra::cpu

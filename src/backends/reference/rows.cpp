@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kBlock = 32;
 
+}  // namespace
+
 int32_t to_i32(float x) {
   return std::isnan(x) ? 0 : static_cast<int32_t>(std::clamp<double>(x, INT32_MIN, INT32_MAX));
 }
@@ -33,8 +35,6 @@ void write_block(Type type, const float* x, std::byte* block) {
   const auto code = [&](int i) { return std::clamp(to_i32(x[i] * inverse + 8.5F), 0, 15); };
   for (int i = 0; i < kBlock / 2; ++i) codes[i] = static_cast<std::byte>(code(i) | code(i + kBlock / 2) << 4);
 }
-
-}  // namespace
 
 Operand broadcast(Operand x, const Shape& shape) {
   for (int axis = 0; axis < kMaxDims; ++axis) {

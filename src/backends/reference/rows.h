@@ -43,6 +43,10 @@ inline std::byte* row_address(const Operand& x, RowIndex row) {
 // `x` with each axis of extent 1 repeated to fill `shape`.
 Operand broadcast(Operand x, const Shape& shape);
 
+// As op::Copy converts one element, and one block of Q8_0 or Q4_0.
+int32_t to_i32(float x);
+void write_block(Type type, const float* x, std::byte* block);
+
 Row read_row(const Operand& x, RowIndex index);
 void write_row(const Operand& x, RowIndex index, std::span<const float> row);
 

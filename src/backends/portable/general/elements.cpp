@@ -139,7 +139,7 @@ void plan(Planner& planner, op::Fill op, const Inputs& /*in*/, Placed out) {
 void plan(Planner& planner, op::Repeat /*op*/, const Inputs& in, Placed out) {
   Placed x = in[0];
   const Shape shape = x.shape;
-  if (std::ranges::equal(shape.extents, out.shape.extents, [](int64_t a, int64_t b) { return a == 1 || a == b; })) {
+  if (only_broadcasts(shape, out.shape)) {
     broadcast(x, out.shape);
     return plan(planner, op::Copy{}, {x}, out);
   }
