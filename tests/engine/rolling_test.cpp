@@ -98,13 +98,13 @@ TEST_P(EngineTest, LaterRequestsGoOnFromSharedSnapshots) {
 
 TEST_P(EngineTest, SnapshotsPreemptionAndSpeculationChangeNoText) {
   const auto request = [](unsigned index) {
-    Request made{.prompt = random_tokens(90, index % 2), .max_tokens = 50, .sampling = {.seed = index}};
+    Request made{.prompt = random_tokens(90, index % 2), .max_tokens = 100, .sampling = {.seed = index}};
     if (index >= 2) made.sampling.logit_bias = {{1, 9}, {2, 9}};  // so that lookups find something
     return made;
   };
   std::vector<Tokens> expected;
   for (unsigned index = 0; index < 5; ++index) expected.push_back(alone(kBoth, request(index)).tokens);
-  for (const auto& [pages, draft_error] : {std::pair{4, std::optional<float>()}, {64, 0.02F}}) {
+  for (const auto& [pages, draft_error] : {std::pair{5, std::optional<float>()}, {64, 0.02F}}) {
     const EngineOptions options{.context = 192,
                                 .pages = pages,
                                 .max_sequences = 3,
@@ -123,7 +123,7 @@ TEST_P(EngineTest, SnapshotsPreemptionAndSpeculationChangeNoText) {
     }
     EXPECT_GT(foreseen, 10);
     EXPECT_GT(drafted - foreseen, 10);
-    EXPECT_EQ(rig.engine.scheduler().preemptions() > 0, pages == 4);
+    EXPECT_EQ(rig.engine.scheduler().preemptions() > 0, pages == 5);
   }
 }
 
