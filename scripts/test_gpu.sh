@@ -19,7 +19,7 @@ export GTEST_TOTAL_SHARDS=8
 seq 0 7 | xargs -P 8 -I{} env GTEST_SHARD_INDEX={} "$backends" --gtest_brief=1 --gtest_filter='*/cuda*' | grep -v UNFUSED
 unset GTEST_TOTAL_SHARDS
 
-python3 -m pytest -q tests/e2e/test_models.py tests/e2e/test_encoders.py -k cuda
+python3 -m pytest -q tests/e2e/test_models.py tests/e2e/test_{encoders,placement,adapters}.py -k cuda
 
 cases='*.Layers/cuda*:*.LinearOfRealSize/cuda:*.AttentionOverManyPages/cuda:*.Sample/cuda:*.GetRowsOfWeights/cuda'
 printf '%s\n' memcheck initcheck racecheck synccheck |

@@ -1,20 +1,23 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <chrono>
 #include <ctime>
 #include <thread>
+#include <utility>
 
 #include "base/processors.h"
 #include "base/thread_pool.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
 #include "cli/encoder_speed_test.h"
-#include "cli/engine_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
+#include "cli/model_loader.h"
 #include "cli/speed_test.h"
+#include "engine/memory_plan.h"
 
 namespace wayra::cli {
 namespace {
@@ -30,10 +33,31 @@ constexpr size_t kMaxListLength = 10000;
 // Before this point the process did nothing but compute, so its processor time says when it began.
 const auto kProcessStart = Clock::now() - Seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
 
+struct PlacementList {
+  std::string_view names;
+  std::string EngineFlags::* field;
+  const char* help;
+};
+
+constexpr PlacementList kPlacementLists[] = {
+    {"--dev,--device", &EngineFlags::devices, "Devices, with / between those of one test (default: the fastest)"},
+    {"--ngl,--n-gpu-layers", &EngineFlags::gpu_layers, "Layers to keep off the CPU (default: as many as fit)"},
+    {"--ncmoe,--n-cpu-moe", &EngineFlags::cpu_expert_layers, "First layers whose experts are on the CPU"},
+    {"--ts,--tensor-split", &EngineFlags::shares, "Each device's share of the layers: 3/1"},
+    {"--sm,--split-mode", &EngineFlags::split_mode, "layer (default), or none for one device"},
+    {"--mg,--main-gpu", &EngineFlags::main_device, "The device to use first, or alone with -sm none"},
+};
+
+struct Setup {
+  EngineFlags flags;
+  std::string label;  // of the lists that have several values
+};
+
 struct BenchFlags {
   Words paths, repositories;
   Words prompts{"512"}, generates{"128"}, pairs, depths{"0"}, streams{"1"}, threads{"0"};
-  Words devices{""}, gpu_layers{""}, key_types{"f16"}, value_types{"f16"};
+  Words key_types{"f16"}, value_types{"f16"};
+  std::array<Words, std::size(kPlacementLists)> placements;
   EngineFlags engine;
   int repetitions = 5;
   int delay = 0;
@@ -94,16 +118,27 @@ std::vector<Workload> workloads(const BenchFlags& flags) {
 }
 
 // Each needs the model loaded anew.
-std::vector<EngineFlags> placements(const BenchFlags& flags) {
-  std::vector<EngineFlags> all;
-  for (const std::string& device : flags.devices) {
-    for (const std::string& gpu_layers : flags.gpu_layers) {
-      for (const int threads : numbers("-t", flags.threads, 0, ThreadPool::kMaxThreads)) {
-        EngineFlags& placement = all.emplace_back(flags.engine);
-        placement.device = device;
-        placement.gpu_layers = gpu_layers;
-        placement.device_options.threads = threads > 0 ? threads : default_thread_count();
+std::vector<Setup> setups(const BenchFlags& flags) {
+  std::vector<Setup> all{{flags.engine}};
+  for (size_t index = 0; index < std::size(kPlacementLists); ++index) {
+    const auto& [names, field, help] = kPlacementLists[index];
+    const Words& values = flags.placements[index];
+    if (values.empty()) continue;
+    if (all.size() * values.size() > kMaxListLength) throw CLI::ValidationError("the lists make too many tests");
+    for (const Setup& setup : std::exchange(all, {})) {
+      for (const std::string& value : values) {
+        Setup& next = all.emplace_back(setup);
+        next.flags.*field = value;
+        if (values.size() == 1 || field == &EngineFlags::devices) continue;
+        next.label +=
+            fmt::format("{}{} {}", next.label.empty() ? "" : " ", names.substr(1, names.find(',') - 1), value);
       }
+    }
+  }
+  for (const Setup& setup : std::exchange(all, {})) {
+    setup.flags.split();  // wrong usage is told before anything slow
+    for (const int threads : numbers("-t", flags.threads, 0, ThreadPool::kMaxThreads)) {
+      all.emplace_back(setup).flags.device_options.threads = threads > 0 ? threads : default_thread_count();
     }
   }
   return all;
@@ -132,10 +167,10 @@ class Bench {
       : flags_(flags), workloads_(workloads(flags)), cache_types_(cache_types(flags)), report_(flags.format) {}
 
   void run() {
-    const std::vector<EngineFlags> all_placements = placements(flags_);
+    const std::vector<Setup> all_setups = setups(flags_);
     for (const std::filesystem::path& path : model_paths(flags_)) {
-      for (const EngineFlags& placement : all_placements) {
-        run_placement(path, placement);
+      for (const Setup& setup : all_setups) {
+        run_setup(path, setup);
         load_start_ = Clock::now();
       }
     }
@@ -145,17 +180,36 @@ class Bench {
   }
 
  private:
-  void run_placement(const std::filesystem::path& path, const EngineFlags& placement) {
+  // Those of the test with the largest cache, which decides how much of the model fits a device.
+  EngineOptions largest_test(const ModelInfo& model, int prefill_chunk) const {
+    std::vector<EngineOptions> all;
+    for (const CacheTypes& types : cache_types_) {
+      for (const Workload& workload : workloads_) all.push_back(workload.engine_options(types));
+    }
+    return std::ranges::max(all, {}, [&](const EngineOptions& options) {
+      return cache_bytes(model, runner_options(model, options, prefill_chunk).cache_sizes());
+    });
+  }
+
+  void run_setup(const std::filesystem::path& path, const Setup& setup) {
     const ModelFile file = open_model_file(path);
-    const std::unique_ptr<Device> device = placement.open_device();
-    const std::unique_ptr<Model> model = load_with_progress(file, *device);
-    BenchResult result{&file, model->info().architecture, device->info(), placement.device_options.threads};
-    if (!model->info().encoder) return run_workloads<SpeedTest>(*model, *device, workloads_, result);
+    ModelLoader loader(setup.flags);
+    Device& device = loader.device();
+    const std::unique_ptr<Model> model =
+        loader.load(file, largest_test(describe_model(file), device.info().prefill_chunk));
+    const DeviceGroup& members = *model->placement()->devices;
+    for (int member = 0; member < members.size() && members.size() > 1; ++member) {
+      const std::string held = loader.describe(*model, member);
+      if (!held.empty()) notes_ += fmt::format("{}: {}\n", members.info(member).name, held);
+    }
+    BenchResult result{&file, model->info().architecture, device.info(), setup.flags.device_options.threads,
+                       setup.label};
+    if (!model->info().encoder) return run_workloads<SpeedTest>(*model, device, workloads_, result);
     std::vector<Workload> prompts;
     std::ranges::copy_if(workloads_, std::back_inserter(prompts), EncoderSpeedTest::can_run);
     if (prompts.empty()) model->info().require_decoder();
     if (prompts.size() < workloads_.size()) notes_ += "note: an encoder has no tests with -n, -pg or -d\n";
-    run_workloads<EncoderSpeedTest>(*model, *device, prompts, result);
+    run_workloads<EncoderSpeedTest>(*model, device, prompts, result);
   }
 
   template <class Test>
@@ -204,8 +258,12 @@ class Bench {
 void add_bench(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("bench", "Measure speed, as llama-bench does");
   const auto flags = std::make_shared<BenchFlags>();
-  const auto list = [&](const char* names, Words& words, const char* help) {
-    command.add_option(names, words, help)->delimiter(',')->allow_extra_args(false)->take_all()->type_name("LIST");
+  const auto list = [&](std::string_view names, Words& words, const char* help) {
+    command.add_option(std::string(names), words, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->take_all()
+        ->type_name("LIST");
   };
   list("-m,--model", flags->paths, "GGUF files or Hugging Face folders");
   list("--hf,--hfr,--hf-repo", flags->repositories, "Models to download: owner/name[:quant]");
@@ -215,8 +273,9 @@ void add_bench(CLI::App& app) {
   list("-d,--n-depth", flags->depths, "Tokens in the cache before the timed part (default: 0)");
   list("--streams", flags->streams, "Sequences at once; their speeds are summed (default: 1)");
   list("-t,--threads", flags->threads, "Host threads (default: one for each core)");
-  list("--dev,--device", flags->devices, "Devices (default: the fastest present)");
-  list("--ngl,--n-gpu-layers", flags->gpu_layers, "0 means -dev cpu; any other value, all layers");
+  for (size_t index = 0; index < std::size(kPlacementLists); ++index) {
+    list(kPlacementLists[index].names, flags->placements[index], kPlacementLists[index].help);
+  }
   list("--ctk,--cache-type-k", flags->key_types, "Type of the cached keys: f16 (default), bf16, q8_0, q4_0 or f32");
   list("--ctv,--cache-type-v", flags->value_types, "Type of the cached values");
   command.add_option("-r,--repetitions", flags->repetitions, "Timed runs of each test (default: 5)")
@@ -227,7 +286,7 @@ void add_bench(CLI::App& app) {
   command.add_flag("--profile", flags->profile, "Also show the time and bytes of each kind of step");
   command.add_flag("--no-warmup", flags->no_warm_up, "Skip the untimed first run");
   command.add_option("--embd,--embeddings")->group("");  // the kind of model decides
-  flags->engine.add_switches_to(command);
+  flags->engine.add_common_to(command);
   add_llama_flags(command);
   command.callback([flags] { Bench(*flags).run(); });
 }

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/ascii.h"
 #include "base/moments.h"
 
 namespace wayra::cli {
@@ -48,7 +49,7 @@ std::string test_name(const Workload& workload) {
   return name;
 }
 
-std::string cache_name(Type type) { return type == Type::F32 ? "f32" : "f16"; }
+std::string cache_name(Type type) { return lower_case(type_info(type).name); }
 
 int64_t nanoseconds(double seconds) { return static_cast<int64_t>(seconds * 1e9); }
 
@@ -61,6 +62,7 @@ Json fields(const BenchResult& result) {
   row["model_n_params"] = summary.parameters;
   row["devices"] = result.device.name;
   row["device_info"] = result.device.description;
+  row["placement"] = result.placement;
   row["n_threads"] = result.threads;
   row["type_k"] = cache_name(result.cache_types.keys);
   row["type_v"] = cache_name(result.cache_types.values);
@@ -112,8 +114,9 @@ void print_table_row(const BenchResult& result, bool header) {
   const Summary summary = summarize(result);
   const std::filesystem::path path = (std::filesystem::path(result.file->source) / "").parent_path();
   fmt::print(kTableRow, path.filename().string(),
-             fmt::format("{:.2f} GiB", static_cast<double>(summary.model_bytes) / (1 << 30)), result.device.name,
-             result.threads, cache_name(result.cache_types.keys) + "/" + cache_name(result.cache_types.values),
+             fmt::format("{:.2f} GiB", static_cast<double>(summary.model_bytes) / (1 << 30)),
+             result.device.name + (result.placement.empty() ? "" : " ") + result.placement, result.threads,
+             cache_name(result.cache_types.keys) + "/" + cache_name(result.cache_types.values),
              test_name(result.workload),
              fmt::format("{:.2f} ± {:.2f}", summary.speed.mean(), summary.speed.deviation()),
              fmt::format("{:.1f}", summary.bytes_per_second.mean() / 1e9),

@@ -13,6 +13,7 @@ struct BenchResult {
   std::string architecture;
   DeviceInfo device;
   int threads = 0;
+  std::string placement;  // the flags that tell it from the others of its device: "-ngl 20"
   CacheTypes cache_types;
   Workload workload;
   std::vector<SpeedTest::Sample> samples;

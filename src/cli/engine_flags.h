@@ -1,33 +1,45 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "device/device.h"
-#include "engine/engine_options.h"
+#include "engine/layer_caches.h"
 
 namespace wayra::cli {
 
-// Where and how a model runs.
+// Where and how a model runs. Lists take commas or, as in llama-bench, slashes.
 struct EngineFlags {
-  std::string device;
-  std::string gpu_layers;
+  struct AdapterFile {
+    std::string path;
+    float scale = 1;
+  };
+
+  // Each of these may be empty.
+  std::string devices, gpu_layers, cpu_expert_layers, shares, split_mode, main_device, memory_limits;
   DeviceOptions device_options;
   std::string key_type = "f16";
   std::string value_type = "f16";
+  std::vector<AdapterFile> adapters;
 
   // This object must outlive the parse.
   void add_to(CLI::App& command);
-  void add_switches_to(CLI::App& command);  // only those that take no value
+  void add_common_to(CLI::App& command);  // only those of which `bench` takes no list
 
-  std::unique_ptr<Device> open_device() const;
-  CacheTypes cache_types() const;  // a type that the cache cannot have is wrong usage
+  // The flags above as values. Wrong usage is a CLI::ValidationError.
+  struct Split {
+    std::vector<std::string> devices;  // none picks the fastest
+    std::optional<int> gpu_layers;
+    int cpu_expert_layers = 0;
+    std::vector<double> shares;
+    bool single = false;
+    int main_device = 0;
+    std::vector<double> mebibytes;  // the last holds for further devices too
+  };
+  Split split() const;
+  CacheTypes cache_types() const;
 };
-
-// Shows its progress on stderr.
-std::unique_ptr<Model> load_with_progress(const ModelFile& file, Device& device);
-
-// As plan_memory. Says on stderr if the context is not what one would expect.
-EngineOptions fit_to_device(const Model& model, Device& device, const EngineOptions& wanted);
 
 }  // namespace wayra::cli

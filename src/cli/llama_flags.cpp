@@ -13,7 +13,7 @@ constexpr std::string_view kTuningSwitches =
     "--kv-offload,--nkvo,--no-kv-offload,--op-offload,--no-op-offload,--nopo,--kvu,--kv-unified,--no-kvu,"
     "--no-kv-unified,--swa-full,--warmup,--no-warmup,--perf,--no-perf,--bs,--backend-sampling,--no-context-shift,"
     "--no-display-prompt,--simple-io,--log-disable,--log-prefix,--no-log-prefix,--log-timestamps,--no-log-timestamps,"
-    "-v,--verbose,--progress,--cmoe,--cpu-moe,--mmap,--mmp,--fa,--flash-attn,--fit,--co,--color,--log-colors,"
+    "-v,--verbose,--progress,--mmap,--mmp,--fa,--flash-attn,--fit,--co,--color,--log-colors,"
     "--metrics,--cb,--cont-batching,--nocb,--no-cont-batching,--slots,--no-slots,--cache-idle-slots,"
     "--no-cache-idle-slots,--no-mmproj";
 
@@ -21,7 +21,7 @@ constexpr std::string_view kTuningSwitches =
 constexpr std::string_view kTuningOptions =
     "-b,--batch-size,--ub,--ubatch-size,--tb,--threads-batch,-C,--cpu-mask,--Cr,--cpu-range,--Cb,--cpu-mask-batch,"
     "--Crb,--cpu-range-batch,--cpu-strict,--cpu-strict-batch,--prio,--prio-batch,--poll,--poll-batch,--numa,--np,"
-    "--parallel,--dt,--defrag-thold,--sm,--split-mode,--ts,--tensor-split,--ot,--override-tensor,--ncmoe,--n-cpu-moe,"
+    "--parallel,--dt,--defrag-thold,--ot,--override-tensor,"
     "--fitt,--fit-target,--fitc,--fit-ctx,--lv,--verbosity,--log-verbosity,--keep,--cram,--cache-ram,"
     "--threads-http,--to,--timeout,--cache-reuse,--sps,--slot-prompt-similarity,--ctxcp,--ctx-checkpoints,"
     "--swa-checkpoints,--tags,"
@@ -35,13 +35,13 @@ struct Missing {
 
 constexpr Missing kMissing[] = {
     {"--mirostat,--xtc-probability,--dry-multiplier,--dynatemp-range,--ppl-stride,--ppl-output-type,--yarn-orig-ctx,"
-     "--mg,--main-gpu,--embd,--embeddings",
+     "--embd,--embeddings",
      0},
     {"--top-nsigma,--top-n-sigma,--adaptive-target,--reasoning-budget,--yarn-ext-factor,--yarn-attn-factor,"
      "--yarn-beta-slow,--yarn-beta-fast",
      -1},
     {"--gan,--grp-attn-n", 1},
-    {"--rope-scaling,--rope-scale,--rope-freq-base,--rope-freq-scale,--override-kv,--lora,--lora-scaled,"
+    {"--rope-scaling,--rope-scale,--rope-freq-base,--rope-freq-scale,--override-kv,--lora-init-without-apply,"
      "--control-vector,--control-vector-scaled,--samplers,--sampler-seq,--sampling-seq,"
      "--context-shift,--in-prefix,--in-prefix-bos,--in-suffix,--no-jinja,"
      "--chat-template,--prompt-cache,--md,--model-draft,--mm,--mmproj,--image,--audio,--mu,--model-url,--hff,--hf-file,"

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
+#include "cli/model_loader.h"
 #include "cli/perplexity_report.h"
 #include "cli/prompt_input.h"
 #include "text/tokenizer/tokenizer.h"
@@ -33,6 +33,7 @@ ChunkedText read_chunks(const PerplexityFlags& flags, const Tokenizer& tokenizer
 }
 
 void check_usage(const PerplexityFlags& flags) {
+  flags.engine.split();
   if (flags.chunks == 0) throw CLI::ValidationError("--chunks", "must be above 0, or -1 for all");
   if (!flags.compare && flags.prompt.empty() && flags.text_file.empty()) throw CLI::RequiredError("-f or -p");
 }
@@ -64,11 +65,12 @@ void perplexity(const PerplexityFlags& flags) {
     saved->write(BaseLogits::header(text, vocabulary));
   }
 
-  const std::unique_ptr<Device> device = flags.engine.open_device();
-  const std::unique_ptr<Model> model = load_with_progress(file, *device);
-  text.context = fit_to_device(*model, *device, {.context = text.context, .cache_types = options.cache_types}).context;
-  Scorer scorer(*model, *device, text, options);
-  fmt::print(stderr, "scoring {} chunks of {} tokens on {}\n", chunks, text.context, device->info().name);
+  ModelLoader loader(flags.engine);
+  const EngineOptions wanted{.context = text.context, .cache_types = options.cache_types};
+  const std::unique_ptr<Model> model = loader.load(file, wanted);
+  loader.fit(*model, wanted);
+  Scorer scorer(*model, loader.device(), text, options);
+  fmt::print(stderr, "scoring {} chunks of {} tokens on {}\n", chunks, text.context, loader.device().info().name);
   PerplexityReport report(flags.compare);
   for (size_t chunk = 0; chunk < chunks; ++chunk) report.add_chunk(scorer.score(chunk));
   if (saved) saved->commit();

@@ -4,10 +4,10 @@
 #include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
-#include "cli/engine_flags.h"
 #include "cli/grammar_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
+#include "cli/model_loader.h"
 #include "cli/prompt_input.h"
 #include "cli/reply_writer.h"
 #include "cli/sampling_flags.h"
@@ -102,6 +102,7 @@ void chat(std::optional<std::string> message, bool single_turn, Conversation& co
 
 void run(const RunFlags& flags) {
   const CacheTypes cache_types = flags.engine.cache_types();
+  flags.engine.split();  // wrong usage is told before anything slow
   const std::optional<std::string> message = first_message(flags);
   const ModelFile file = open_model_file(flags.model.resolve());
   describe_model(file).require_decoder();
@@ -109,14 +110,14 @@ void run(const RunFlags& flags) {
   const Tokenizer tokenizer(file.metadata);
   Conversation conversation(tokenizer, conversation_options(flags, file.metadata));
 
-  const std::unique_ptr<Device> device = flags.engine.open_device();
-  const Speculation speculation = flags.speculation.load(tokenizer, *device);
-  const std::unique_ptr<Model> model = load_with_progress(file, *device);
+  ModelLoader loader(flags.engine);
+  const Speculation speculation = flags.speculation.load(tokenizer, loader);
   const EngineOptions wanted{.context = flags.context,
                              .cache_types = cache_types,
                              .deterministic = flags.engine.device_options.deterministic,
                              .speculation = speculation.options};
-  Engine engine(*model, *device, fit_to_device(*model, *device, wanted));
+  const std::unique_ptr<Model> model = loader.load(file, wanted);
+  Engine engine(*model, loader.device(), loader.fit(*model, wanted));
   ReplyWriter writer(engine, tokenizer, std::move(options));
   if (message && (!flags.interactive || isatty(STDIN_FILENO) == 0)) {
     answer(*message, conversation, writer);

@@ -9,10 +9,10 @@
 #include "base/text_file.h"
 #include "cli/chat_flags.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
 #include "cli/grammar_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
+#include "cli/model_loader.h"
 #include "cli/sampling_flags.h"
 #include "cli/speculation_flags.h"
 #include "engine/step_input.h"
@@ -145,6 +145,7 @@ void serve_until_stopped(const ServeFlags& flags, server::ServedModel& model, se
 
 void serve(const ServeFlags& flags) {
   flags.engine.cache_types();  // wrong usage is told before anything slow
+  flags.engine.split();
   server::Api api(access_of(flags), flags.page);
   server::HttpServer http(flags.host, flags.port, [&api](const auto& request) { return api.handle(request); });
 
@@ -165,17 +166,17 @@ void serve(const ServeFlags& flags) {
     served.chat.emplace(served.chat_template, tokenizer.spelling(tokenizer.bos()), tokenizer.spelling(tokenizer.eos()));
   }
 
-  const std::unique_ptr<Device> device = flags.engine.open_device();
-  const std::unique_ptr<Model> model = load_with_progress(file, *device);
-  const Speculation speculation = flags.speculation.load(tokenizer, *device);
+  ModelLoader loader(flags.engine);
+  const Speculation speculation = flags.speculation.load(tokenizer, loader);
+  ServiceOptions options = service_options(flags, speculation.options);
+  const std::unique_ptr<Model> model = loader.load(file, options.engine);
   std::optional<Embedder> embedder;
   std::optional<Service> service;
   if (info.encoder) {
-    served.embedder = &embedder.emplace(*model, *device, embedder_options(flags));
+    served.embedder = &embedder.emplace(*model, loader.device(), embedder_options(flags));
   } else {
-    ServiceOptions options = service_options(flags, speculation.options);
-    options.engine = fit_to_device(*model, *device, options.engine);
-    served.service = &service.emplace(*model, *device, options);
+    options.engine = loader.fit(*model, options.engine);
+    served.service = &service.emplace(*model, loader.device(), options);
     const EngineOptions& chosen = service->options();
     fmt::print(stderr, "up to {} requests at once, each of up to {} tokens, share a cache of {} tokens\n",
                chosen.max_sequences, chosen.context, int64_t{chosen.pages} * kPageTokens);

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/printable.h"
-#include "cli/engine_flags.h"
 #include "cli/llama_flags.h"
+#include "cli/model_loader.h"
 
 namespace wayra::cli {
 namespace {
@@ -56,7 +56,7 @@ void SpeculationFlags::add_to(CLI::App& command) {
   add_ignored_options(command, kTuningOptions);
 }
 
-Speculation SpeculationFlags::load(const Tokenizer& tokenizer, Device& device) const {
+Speculation SpeculationFlags::load(const Tokenizer& tokenizer, ModelLoader& loader) const {
   Speculation speculation{.options = options};
   const auto is_lookup = [](const std::string& type) { return type.starts_with("ngram"); };
   speculation.options.lookup = default_type || std::ranges::any_of(types, is_lookup);
@@ -66,7 +66,7 @@ Speculation SpeculationFlags::load(const Tokenizer& tokenizer, Device& device) c
   }
   const ModelFile file = open_model_file(draft.resolve());
   check_vocabulary(tokenizer, Tokenizer(file.metadata));
-  speculation.draft = load_with_progress(file, device);
+  speculation.draft = loader.load_draft(file);
   speculation.options.draft = speculation.draft.get();
   return speculation;
 }

@@ -12,6 +12,8 @@
 
 namespace wayra::cli {
 
+class ModelLoader;
+
 // It must outlive the engine that is given its options, and the device must outlive it.
 struct Speculation {
   std::unique_ptr<Model> draft;
@@ -28,7 +30,7 @@ struct SpeculationFlags {
   void add_to(CLI::App& command);
 
   // Loads the draft model, if there is one. Throws an Error if its tokens are not those of `tokenizer`.
-  Speculation load(const Tokenizer& tokenizer, Device& device) const;
+  Speculation load(const Tokenizer& tokenizer, ModelLoader& loader) const;
 };
 
 }  // namespace wayra::cli

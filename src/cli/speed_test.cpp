@@ -13,28 +13,27 @@ constexpr int kWarmUpSteps = 8;
 // Decoding needs a token to go on from.
 int cached_tokens(const Workload& workload) { return std::max(workload.depth, workload.prompt == 0 ? 1 : 0); }
 
-EngineOptions engine_options(const Workload& workload, const CacheTypes& types) {
-  const int64_t context = int64_t{cached_tokens(workload)} + workload.prompt + workload.generate;
-  require((context + kPageTokens) * workload.streams <= kMaxCacheTokens,
-          "{} streams of {} tokens are past the limit of {} tokens in the cache", workload.streams, context,
-          kMaxCacheTokens);
-  return {.context = static_cast<int>(context),
-          .pages = pages_for(static_cast<int>(context)) * workload.streams,
-          .max_sequences = workload.streams,
-          .kept_sequences = workload.streams,
-          .cache_types = types};
-}
-
 Request greedy(std::vector<int32_t> prompt, int max_tokens) {
   return {.prompt = std::move(prompt), .max_tokens = max_tokens, .sampling = {.temperature = 0}, .snapshots = false};
 }
 
 }  // namespace
 
+EngineOptions Workload::engine_options(const CacheTypes& types) const {
+  const int64_t context = int64_t{cached_tokens(*this)} + prompt + generate;
+  require((context + kPageTokens) * streams <= kMaxCacheTokens,
+          "{} streams of {} tokens are past the limit of {} tokens in the cache", streams, context, kMaxCacheTokens);
+  return {.context = static_cast<int>(context),
+          .pages = pages_for(static_cast<int>(context)) * streams,
+          .max_sequences = streams,
+          .kept_sequences = streams,
+          .cache_types = types};
+}
+
 SpeedTest::SpeedTest(const Model& model, Device& device, const CacheTypes& types, const Workload& workload)
     : workload_(workload),
       vocabulary_(static_cast<int32_t>(model.info().vocabulary)),
-      engine_(model, device, engine_options(workload, types)),
+      engine_(model, device, workload.engine_options(types)),
       streams_(static_cast<size_t>(workload.streams)) {}
 
 void SpeedTest::prepare(bool warm_up) {

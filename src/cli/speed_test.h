@@ -17,6 +17,7 @@ struct Workload {
   int streams = 1;
 
   int64_t tokens() const { return (int64_t{prompt} + generate) * streams; }
+  EngineOptions engine_options(const CacheTypes& types) const;
 };
 
 // Times one workload on random tokens, through the engine that serves real requests.

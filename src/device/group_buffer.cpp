@@ -34,6 +34,12 @@ bool Member::accepts(const Step& step) const {
   return device_->supports(asked);
 }
 
+void Member::wait() {
+  if (!asynchronous()) return;
+  if (!fence_) fence_ = device_->allocate(sizeof(float));
+  device_->download(*fence_, 0, sizeof(float)).get();
+}
+
 GroupBuffer::GroupBuffer(Member& home, std::unique_ptr<Buffer> own)
     : Buffer(nullptr, own->bytes(), own->is_weight()), home_(&home) {
   keep(home, std::move(own));

@@ -28,11 +28,14 @@ class Member {
   // Of a step over GroupBuffers, wherever they are.
   bool accepts(const Step& step) const;
 
+  void wait();  // for all that is queued
+
  private:
   std::unique_ptr<Device> device_;
   DeviceInfo opened_;
   std::optional<size_t> limit_;
   size_t used_ = 0;
+  std::unique_ptr<Buffer> fence_;
 };
 
 // A buffer on its home member, with a stand-in of the same size on each other member that has used it.

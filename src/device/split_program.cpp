@@ -163,6 +163,16 @@ void copy_all(const std::vector<Transfer>& transfers) {
 class SplitExecutable final : public Executable {
  public:
   explicit SplitExecutable(std::vector<Segment> segments) : segments_(std::move(segments)) {}
+  SplitExecutable(const SplitExecutable&) = delete;
+  SplitExecutable& operator=(const SplitExecutable&) = delete;
+
+  // Its owner has waited for a download, but that was from one member only.
+  ~SplitExecutable() override {
+    try {
+      for (const Segment& segment : segments_) segment.member->wait();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more
+    }
+  }
 
   void run() override {
     for (const Segment& segment : segments_) {

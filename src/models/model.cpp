@@ -3,7 +3,10 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "device/device_group.h"
+#include "models/adapter.h"
 #include "models/family.h"
+#include "models/placement.h"
 
 namespace wayra {
 namespace {
@@ -40,8 +43,10 @@ class FamilyModel final : public Model {
     fail("{}: {}", file.source, error.what());
   }
 
-  void load(Device& device, const std::function<void(double)>& progress) { weights_.load(device, progress); }
+  Weights& weights() { return weights_; }
+  void set_placement(const Placement& placement) { placement_ = placement; }
 
+  const Placement* placement() const override { return placement_ ? &*placement_ : nullptr; }
   const ModelInfo& info() const override { return info_; }
   Tensor forward(const Batch& batch) const override {
     return std::visit([&](const auto& network) { return network(batch); }, network_);
@@ -63,6 +68,7 @@ class FamilyModel final : public Model {
   Weights weights_;
   std::variant<layer::Decoder, layer::Encoder> network_;
   ModelInfo info_;
+  std::optional<Placement> placement_;
 };
 
 }  // namespace
@@ -82,7 +88,35 @@ ModelInfo describe_model(const ModelFile& file) { return FamilyModel(file).info(
 
 std::unique_ptr<Model> load_model(const ModelFile& file, Device& device, const std::function<void(double)>& progress) {
   auto model = std::make_unique<FamilyModel>(file);
-  model->load(device, progress);
+  const auto load_vectors = [&](std::span<const std::byte> bytes) {
+    std::unique_ptr<Buffer> buffer = device.allocate(bytes.size());
+    device.upload(*buffer, 0, bytes);
+    return buffer;
+  };
+  const auto load_matrix = [&](const std::string& /*source*/, const HostTensor& matrix) {
+    return device.load_weight(matrix);
+  };
+  model->weights().load({load_vectors, load_matrix}, progress);
+  return model;
+}
+
+std::unique_ptr<Model> load_model(const ModelFile& file, const Placement& placement, std::span<const Adapter> adapters,
+                                  const std::function<void(double)>& progress) {
+  auto model = std::make_unique<FamilyModel>(file);
+  AdaptedFile adapted;
+  if (!adapters.empty()) {
+    adapted = adapt(file, adapters, [&](const std::string& name) { return model->weights().keeps_rows(name); });
+    model = std::make_unique<FamilyModel>(adapted.file);
+    for (const auto& [name, product] : adapted.products) model->weights().add(name, product);
+  }
+  DeviceGroup& devices = *placement.devices;
+  const auto load_vectors = [&](std::span<const std::byte> bytes) { return devices.load_constant(bytes); };
+  const auto load_matrix = [&](const std::string& source, HostTensor matrix) {
+    matrix.in_place = placement.in_place.contains(source);
+    return devices.load_weight_on(placement.member_of(source), matrix);
+  };
+  model->weights().load({load_vectors, load_matrix}, progress);
+  model->set_placement(placement);
   return model;
 }
 

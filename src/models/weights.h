@@ -4,11 +4,13 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "device/device.h"
 #include "graph/graph.h"
+#include "models/adapter.h"
 #include "models/rearrange.h"
 
 namespace wayra {
@@ -20,12 +22,25 @@ struct Weight {
   Buffer* buffer = nullptr;
   size_t offset = 0;
 
+  // From a LoRA adapter.
+  struct Factors {
+    const Weight *down, *up;
+  };
+  std::vector<Factors> added;       // to the products
+  std::vector<Factors> added_rows;  // to the rows; a tied output matrix is left as it is
+
   // As a tensor of the graph that `x` belongs to.
   Tensor beside(const Tensor& x) const { return x.graph->external(*buffer, type, shape, offset); }
 
-  Tensor times(const Tensor& x) const { return matmul(beside(x), x); }
-  Tensor times(const Tensor& x, const Tensor& ids) const { return expert_matmul(beside(x), x, ids); }
-  Tensor rows(const Tensor& ids) const { return get_rows(beside(ids), ids); }
+  Tensor times(const Tensor& x) const;
+  Tensor times(const Tensor& x, const Tensor& ids) const;
+  Tensor rows(const Tensor& ids) const;
+};
+
+// Where a model's tensors go.
+struct WeightTarget {
+  std::function<std::unique_ptr<Buffer>(std::span<const std::byte>)> load_vectors;
+  std::function<std::unique_ptr<Buffer>(const std::string& source, HostTensor matrix)> load_matrix;
 };
 
 // A family first claims the tensors that it needs, which checks them and reads no matrix. `load` then moves them all.
@@ -58,19 +73,24 @@ class Weights {
 
   void require_all_claimed() const;
 
+  // Whether the file's tensor is loaded as a matrix, whole or by rows. If so, `add` can put a product beside it.
+  bool keeps_rows(const std::string& name) const;
+  void add(const std::string& name, const LowRank& product);
+
   // After this, nothing here refers to the file.
-  void load(Device& device, const std::function<void(double)>& progress);
+  void load(const WeightTarget& target, const std::function<void(double)>& progress);
 
  private:
   struct Claim {
     Weight* weight;
     HostTensor source;
     Arrange arrange;  // optional
+    bool keeps_rows = true;
 
     HostTensor tensor() const { return arrange ? arrange(source) : source; }
   };
 
-  void load_vectors(Device& device);
+  void load_vectors(const WeightTarget& target);
 
   std::map<std::string, const HostTensor*> unclaimed_;
   std::vector<Claim> matrices_, vectors_;

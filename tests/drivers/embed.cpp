@@ -8,7 +8,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "cli/engine_flags.h"
+#include "cli/model_loader.h"
 #include "engine/embedder.h"
 
 namespace wayra {
@@ -32,13 +32,13 @@ EncoderInput parse(const std::string& line, bool ids, const Tokenizer& tokenizer
 void print_results(const Job& job) {
   const ModelFile file = open_model_file(job.model);
   const Tokenizer tokenizer(file.metadata);
-  const auto device = job.engine.open_device();
-  const auto model = load_model(file, *device);
+  cli::ModelLoader loader(job.engine);
+  const auto model = loader.load(file, {});
   EmbedderOptions options{.cache_type = job.engine.cache_types().keys};
   for (size_t index = 0; index < kPoolingNames.size(); ++index) {
     if (kPoolingNames[index] == job.pooling) options.pooling = static_cast<Pooling>(index);
   }
-  Embedder embedder(*model, *device, options);
+  Embedder embedder(*model, loader.device(), options);
   std::vector<EncoderInput> inputs;
   for (std::string line; std::getline(std::cin, line);) inputs.push_back(parse(line, job.ids, tokenizer));
   if (embedder.pooling() == Pooling::rank) return fmt::print("{}\n", fmt::join(embedder.score(inputs), "\n"));

@@ -198,7 +198,11 @@ def test_llama_cpp_tuning_flags_change_nothing(run):
     ("flags", "words"),
     [
         ("--mirostat 2", "--mirostat"),
-        ("--lora adapter.gguf", "--lora"),
+        ("--lora-scaled adapter.gguf", "FILE:SCALE"),
+        ("-ngl some", "-ngl"),
+        ("-ts 1,-1", "-ts"),
+        ("-sm diagonal", "-sm"),
+        ("-dev cpu -sm none -mg 1", "-mg"),
         ("--context-shift", "--context-shift"),
         ("-ptc 5", "-ptc"),
         ("-ctk q5_1", "-ctk"),

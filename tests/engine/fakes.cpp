@@ -12,7 +12,7 @@ constexpr int kRows[] = {TinyModel::kVocabulary, TinyModel::kPositions, kWidth, 
 
 }  // namespace
 
-TinyModel::TinyModel(Device& device, float weight_error, const Kinds& kinds) {
+TinyModel::TinyModel(Device& device, float weight_error, const Kinds& kinds, const LoadWeight& load_weight) {
   std::get<PagedCache>(info_.layers[0]).window = kinds.window;
   if (kinds.window > 0) info_.layers.emplace_back(BorrowedCache{0});
   if (kinds.recurrent) info_.layers.emplace_back(RecurrentState{{kWidth, 2}, {kWidth, kWidth, 1}});
@@ -25,7 +25,9 @@ TinyModel::TinyModel(Device& device, float weight_error, const Kinds& kinds) {
       value += weight_error * std::sin(1000 * value);
     }
     if (weights_.empty()) values->back() = NAN;
-    weights_.push_back(device.load_weight({"w", Type::F32, {kWidth, rows}, std::as_bytes(std::span(*values)), values}));
+    // The tables count as mapped, so a group has both kinds of weight to move.
+    const HostTensor matrix{"w", Type::F32, {kWidth, rows}, std::as_bytes(std::span(*values)), values, rows != kWidth};
+    weights_.push_back(load_weight ? load_weight(matrix) : device.load_weight(matrix));
   }
   std::vector<float> bias(kVocabulary);
   bias[kPoisonedToken] = -100;

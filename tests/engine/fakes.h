@@ -16,6 +16,8 @@ struct Kinds {
   bool recurrent = false;  // a last layer
 };
 
+using LoadWeight = std::function<std::unique_ptr<Buffer>(const HostTensor&)>;
+
 // Two layers of attention with random weights: every earlier token and its position sway the next.
 class TinyModel : public Model {
  public:
@@ -24,7 +26,8 @@ class TinyModel : public Model {
   static constexpr int kPositions = 512;
   static constexpr int32_t kPoisonedToken = kVocabulary - 1;  // its embedding is NaN, and it is never predicted
 
-  explicit TinyModel(Device& device, float weight_error = 0, const Kinds& kinds = {});
+  explicit TinyModel(Device& device, float weight_error = 0, const Kinds& kinds = {},
+                     const LoadWeight& load_weight = {});
 
   const ModelInfo& info() const override { return info_; }
   Tensor forward(const Batch& batch) const override;
@@ -50,7 +53,7 @@ class FakeDevice : public Device {
   std::unique_ptr<Buffer> load_weight(const HostTensor& matrix) override { return inner_->load_weight(matrix); }
   void upload(Buffer& buffer, size_t offset, std::span<const std::byte> bytes) override;
   std::future<std::vector<std::byte>> download(const Buffer& buffer, size_t offset, size_t bytes) override;
-  bool supports(const Step& step) const override { return inner_->supports(step); }
+  bool supports(const Step& step) const override { return !(declines && declines(step)) && inner_->supports(step); }
   std::unique_ptr<Executable> compile(const Program& program) override;
   double measure_bandwidth() override { return inner_->measure_bandwidth(); }
 
@@ -60,6 +63,7 @@ class FakeDevice : public Device {
   size_t allocated_bytes = 0;           // freed ones included
   size_t free_bytes = size_t{1} << 30;  // as `info` reports it
   std::function<void()> before_run;
+  std::function<bool(const Step&)> declines;
 
  private:
   class Queued;
