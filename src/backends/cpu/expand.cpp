@@ -46,6 +46,8 @@ HWY_INLINE Words complete_signs(Words signs) {
   return hn::Xor(signs, masked(hn::Xor(parity, hn::ShiftRight<4>(parity)), 15));
 }
 
+// Gathers take twice as long as scalar loads on Zen 3, so a block goes through three passes: vectors spread its codes
+// over the lines, scalars replace them with their entries, and vectors add the signs.
 template <int kWidth>
 class GridExpander {
  public:
@@ -58,11 +60,14 @@ class GridExpander {
   HWY_INLINE std::byte* expand(const std::byte* block, std::byte* to) const {
     std::memcpy(to, block, 2 * kRows);
     std::memcpy(to + kFields.table * kRows, grid_.table.data(), grid_.table.size());
-    _Pragma("GCC unroll 1") for (int64_t half = 0; half < 2; ++half) {
-      _Pragma("GCC unroll 1") for (int run = 0; run < kForm.block / kRun; ++run) {
-        expand_run(block + 2 * kRows + half * kHalfBytes, run, to + kFields.sub_scales * kRows + half * kLanes,
-                   to + kFields.codes * kRows + half * kHalfBytes);
-      }
+    const std::byte* words = block + 2 * kRows;
+    std::byte* lines = to + kFields.codes * kRows;
+    _Pragma("GCC unroll 1") for (int run = 0; run < kRuns; ++run)
+        spread_run(words, run, to + kFields.sub_scales * kRows, lines);
+    look_up(lines);
+    _Pragma("GCC unroll 1") for (int run = 0; run < layout_.codes; ++run) {
+      WAYRA_UNROLL for (int64_t half = 0; half < 2; ++half)
+          add_signs(words + half * kHalfBytes, run, lines + half * kHalfBytes);
     }
     return to + kFields.end * kRows;
   }
@@ -70,34 +75,62 @@ class GridExpander {
  private:
   static constexpr Affine kForm = panel_form({.codebook = Codebook::Iq1, .width = kWidth});
   static constexpr PanelFields kFields{kForm};
+  static constexpr int kRuns = kForm.block / kRun;
+  static constexpr int kLineCodes = 8 / kWidth;
 
-  HWY_INLINE void expand_run(const std::byte* words, int run, std::byte* sub_scales, std::byte* lines) const {
-    Words signs = layout_.codes > 0 ? load_word(words, run) : hn::Zero(kU32);
-    const int last_sub = 32 * layout_.subs + 4 * ((run + 1) * layout_.run_subs - 1);
-    const Words second = layout_.run_subs > 0 ? field(words, last_sub, 4) : masked(signs, 15);
-    const Words first = layout_.subs_in_signs > 0 ? masked(signs, 15)
-                        : layout_.run_subs > 1    ? field(words, last_sub - 4, 4)
-                                                  : second;
-    store_sub_scale(first, sub_scales + kRows * 2 * run);
-    store_sub_scale(second, sub_scales + kRows * (2 * run + 1));
-    if (layout_.subs_in_signs > 0) signs = complete_signs(signs);
-    const Words shared =
-        shares_ ? hn::ShiftLeftSame(hn::ShiftRightSame(first, sub_bits_), layout_.code_bits) : hn::Zero(kU32);
-    const auto entry = [&](int index) HWY_ATTR {
-      const int place = 32 * layout_.codes + (run * (kRun / kWidth) + index) * layout_.code_bits;
-      const Words code = hn::Or(field(words, place, layout_.code_bits), shared);
-      return hn::BitCast(kU32, hn::GatherIndex(kI32, grid_.entries.data(), hn::BitCast(kI32, code)));
-    };
-    WAYRA_UNROLL for (int octet = 0; octet < 4; ++octet) {
-      const Words line = kWidth == 8 ? entry(octet) : hn::Or(entry(2 * octet), hn::ShiftLeft<4>(entry(2 * octet + 1)));
-      store_line(hn::Or(line, masked(hn::ShiftLeftSame(signs, 3 - octet), 0x88888888)), lines, 4 * run + octet);
+  HWY_INLINE void spread_run(const std::byte* words, int run, std::byte* sub_scales, std::byte* lines) const {
+    const int line_bits = kLineCodes * layout_.code_bits;
+    Words shared[2] = {hn::Zero(kU32), hn::Zero(kU32)};
+    WAYRA_UNROLL for (int64_t half = 0; half < 2; ++half) {
+      const Words nibble = spread_sub_scales(words + half * kHalfBytes, run, sub_scales + half * kLanes);
+      if (shares_) shared[half] = hn::ShiftLeftSame(hn::ShiftRightSame(nibble, sub_bits_), line_bits);
     }
+    WAYRA_UNROLL for (int octet = 0; octet < 4; ++octet) {
+      const int line = 4 * run + octet;
+      WAYRA_UNROLL for (int64_t half = 0; half < 2; ++half) {
+        Words codes = field(words + half * kHalfBytes, 32 * layout_.codes + line * line_bits, line_bits);
+        if constexpr (kLineCodes == 2) {
+          codes = hn::Or(masked(codes, (1U << layout_.code_bits) - 1),
+                         hn::ShiftLeft<16>(hn::ShiftRightSame(codes, layout_.code_bits)));
+        }
+        store_line(hn::Or(codes, shared[half]), lines + half * kHalfBytes, line);
+      }
+    }
+  }
+
+  // Returns the run's first nibble.
+  HWY_INLINE Words spread_sub_scales(const std::byte* words, int run, std::byte* to) const {
+    const int last = 32 * layout_.subs + 4 * ((run + 1) * layout_.run_subs - 1);
+    const Words second = field(words, layout_.run_subs > 0 ? last : 32 * run, 4);
+    const bool alone = layout_.subs_in_signs + layout_.run_subs == 1;
+    const Words first = alone ? second : field(words, layout_.subs_in_signs > 0 ? 32 * run : last - 4, 4);
+    store_sub_scale(first, to + kRows * 2 * run);
+    store_sub_scale(second, to + kRows * (2 * run + 1));
+    return first;
   }
 
   HWY_INLINE void store_sub_scale(Words nibble, std::byte* to) const {
     const hn::Rebind<uint8_t, decltype(kU32)> narrow;
     const Words odd = hn::Or(hn::ShiftLeft<1>(masked(nibble, (1U << sub_bits_) - 1)), hn::Set(kU32, 1));
     hn::StoreU(hn::TruncateTo(narrow, odd), narrow, reinterpret_cast<uint8_t*>(to));
+  }
+
+  HWY_INLINE void look_up(std::byte* lines) const {
+    const int32_t* entries = grid_.entries.data();
+    _Pragma("GCC unroll 8") for (int64_t i = 0; i < kRows * kRuns * 16; i += 4) {
+      auto codes = load_unaligned<uint32_t>(lines + i);
+      asm("" : "+r"(codes));  // keeps the loop scalar
+      store_unaligned(lines + i,
+                      kLineCodes == 1 ? entries[codes] : entries[codes & 0xffff] | entries[codes >> 16] << 4);
+    }
+  }
+
+  HWY_INLINE void add_signs(const std::byte* words, int run, std::byte* lines) const {
+    const Words signs = layout_.subs_in_signs > 0 ? complete_signs(load_word(words, run)) : load_word(words, run);
+    WAYRA_UNROLL for (int octet = 0; octet < 4; ++octet) {
+      const Words own = masked(hn::ShiftLeftSame(signs, 3 - octet), 0x88888888);
+      store_line(hn::Or(load_word(lines, 4 * run + octet), own), lines, 4 * run + octet);
+    }
   }
 
   CompactWords layout_;
