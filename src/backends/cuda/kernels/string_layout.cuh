@@ -150,6 +150,8 @@ struct StringLayout {
   }
 
   static WAYRA_DEVICE uint32_t field(const Codes& string, int first, int count, int to) {
+    // One instruction in place of two, and in the pipeline that has less to do.
+    if (count == 8 && first % 8 == 0) return __dp4a(string.words[first / 32], 1U << (to + first % 32), 0U);
     return window(string, first, count, to) & ((1U << count) - 1) << to;
   }
 
@@ -216,8 +218,12 @@ struct StringLayout {
   // Tripling a fraction moves its first digit to the byte above.
   static WAYRA_DEVICE uint32_t trit_pair(const Codes& codes, int pair) {
     if (pair >= LaneString::kTritPairs) return codes.words[3] * 0x1001 << (pair % 2 == 0 ? 8 : 6);
-    const uint32_t fractions = codes.words[pair / 10] >> pair / 5 % 2 * 8 & 0x00ff00ff;
-    return (fractions * power_of_three(pair % 5) & 0x00ff00ff) * 3;
+    uint32_t fractions = codes.words[pair / 10] >> pair / 5 % 2 * 8;
+#pragma unroll
+    for (int digit = 0; digit < 5; ++digit) {
+      if (digit <= pair % 5) fractions = (fractions & 0x00ff00ff) * 3;
+    }
+    return fractions;
   }
 
   // Four values, each 128 more. A nibble whose top bit is set picks 0, so each picks from only one half of the table.
