@@ -20,7 +20,7 @@ set(portable_folder ${PROJECT_SOURCE_DIR}/src/backends/portable)
 file(GLOB portable_kernels CONFIGURE_DEPENDS ${portable_folder}/kernels/*.kernel)
 file(GLOB portable_headers CONFIGURE_DEPENDS ${portable_folder}/kernels/*.h)
 file(GLOB portable_texts CONFIGURE_DEPENDS ${portable_folder}/kernels/*.inc ${portable_folder}/preludes/*.cl
-                                           ${portable_folder}/preludes/*.glsl)
+                                           ${portable_folder}/preludes/*.glsl ${portable_folder}/kernels/cooperative/*)
 list(APPEND portable_texts ${portable_kernels} ${portable_headers})
 
 add_custom_command(OUTPUT kernel_sources.cpp DEPENDS ${portable_texts} ${CMAKE_CURRENT_LIST_FILE} VERBATIM

@@ -5,6 +5,7 @@
 
 #include "backends/portable/general/plans.h"
 #include "backends/portable/kernels/attention.h"
+#include "backends/portable/kernels/cooperative/cooperative.h"
 #include "base/portable.h"
 
 namespace wayra::portable {
@@ -36,8 +37,8 @@ Attended attended_of(const step::Plain& step) {
           step.output};
 }
 
-int64_t count_row_tiles(int64_t tokens, int64_t share, int64_t sequences) {
-  return tokens * share / kPromptRows + sequences;
+int64_t count_row_tiles(int64_t tokens, int64_t share, int64_t sequences, int height = kPromptRows) {
+  return tokens * share / height + sequences;
 }
 
 bool fits(const Attended& step) {
@@ -111,7 +112,21 @@ void launch_decode(Planner& planner, AttentionParameters p, const Mode& mode) {
   if (p.splits > 1) planner.launch({"attention_merge", kLeastThreads}, {p.heads, p.tokens, 1}, p);
 }
 
+// Returns false, having done nothing, where the device or the caches do not suit it.
+bool launch_cooperative(Planner& planner, const AttentionParameters& p) {
+  const int64_t widest = std::max(p.keys.count, p.values.count);
+  const int size = widest <= 64 ? 64 : 128;
+  const int words = kPageKeys * (size / 2 + 4) + kAttendedRows * (kPageKeys + 5) + kAttentionThreads;
+  const Limits& limits = planner.limits();
+  if (!limits.cooperative_matrix || !has_dense_halves(p) || widest > size || words > limits.shared_words) return false;
+  const int64_t tiles = count_row_tiles(p.tokens, p.share, p.sequences, kAttendedRows);
+  planner.launch({"cooperative/attention", kAttentionThreads, words, {size}},
+                 {static_cast<int>(tiles), p.heads / p.share, 1}, p);
+  return true;
+}
+
 void launch_prompt(Planner& planner, const AttentionParameters& p) {
+  if (launch_cooperative(planner, p)) return;
   const bool software = planner.limits().software;
   const int all_chunks = ceil_div(static_cast<int>(p.values.count), kValueChunk);
   const int chunks = software ? 1 : std::min(all_chunks, kMaxValueChunks);

@@ -5,6 +5,7 @@
 
 #include "backends/portable/general/general.h"
 #include "backends/portable/general/plans.h"
+#include "backends/portable/kernels/cooperative/cooperative.h"
 #include "backends/portable/kernels/experts.h"
 #include "backends/portable/kernels/products.h"
 #include "backends/portable/products.h"
@@ -32,7 +33,7 @@ bool suits_matvec(const Product& product, const Limits& limits, const Mode& mode
   if (mode.deterministic) return mode.phase == Phase::decode;
   const int64_t tokens = product.x.shape[1];
   if (product.ids) return tokens == 1 || tokens * batches_of(product) < 4 * matrices_of(product);
-  return tokens <= (limits.software ? 8 : 32);
+  return tokens <= (limits.software || limits.cooperative_matrix ? 8 : 32);
 }
 
 // An operand in the workspace, for a plan that takes a step.
@@ -45,11 +46,11 @@ Operand as_operand(const Placed& x) {
 }
 
 // Leaves an input that the kernel can read, and a norm only if it can apply it.
-void prepare_input(Planner& planner, Product& product, bool matvec) {
+void prepare_input(Planner& planner, Product& product, bool applies_norm) {
   const Shape shape = product.x.shape;
   const auto is_readable = [&] { return is_aligned(product.x) && shape[0] % kRunColumns == 0; };
   if (const auto& norm = product.norm;
-      norm && !(matvec && is_readable() && !norm->op.centered && !norm->bias && is_aligned(norm->weight))) {
+      norm && !(applies_norm && is_readable() && !norm->op.centered && !norm->bias && is_aligned(norm->weight))) {
     const Placed normed = make_temporary(planner, Type::F32, shape);
     plan_normalize(planner, {*norm, as_operand(product.x), as_operand(normed)});
     product.x = normed;
@@ -192,6 +193,100 @@ size_t count_compatible(Targets targets, bool matvec) {
   return count;
 }
 
+int cooperative_words(int side) { return (kGroupRows + side) * (4 * (kStepQuads + 1) + 1); }
+int count_steps(const Product& product) {
+  return static_cast<int>(ceil_div<int64_t>(product.x.shape[0], kStepColumns));
+}
+
+// F32 weights keep all their bits.
+bool suits_cooperative(const Product& product, const Limits& limits) {
+  return limits.cooperative_matrix && limits.shared_words >= cooperative_words(limits.software ? 64 : 128) &&
+         std::ranges::none_of(product.targets, [](const auto& target) { return type_of(target) == Type::F32; });
+}
+
+// Returns the input as cooperative/pack.kernel leaves it, with rows of 32-bit words.
+Placed pack_input(Planner& planner, const Product& product) {
+  const Shape& shape = product.x.shape;
+  const int64_t words = count_steps(product) * kStepColumns / 2 + kPackedTailBytes / 4;
+  const Placed packed = make_temporary(planner, Type::F32, {words, shape[2], shape[1]});
+  const int threads = planner.limits().software ? kLeastThreads : 256;
+  planner.launch({"cooperative/pack", threads, threads}, {static_cast<int>(shape[1]), static_cast<int>(shape[2]), 1},
+                 PackParameters{parameters_of(product, Targets(product.targets).first(1)), packed.data});
+  return {{Type::F32, shape, {1, packed.strides[2], packed.strides[1], 0}}, packed.data};
+}
+
+// Parts of the columns, for a product whose groups alone would leave much of the device idle.
+int choose_splits(const Product& product, const Limits& limits, const Mode& mode, int side) {
+  constexpr int kGroupsOfUnit = 2;
+  constexpr int kLeastSteps = 8;
+  if (mode.deterministic || product.ids || product.gated || batches_of(product) > 1) return 1;
+  const int64_t groups =
+      int64_t{count_token_tiles(product, side)} * count_stripes(product, product.targets, kGroupRows);
+  const int64_t room = kGroupsOfUnit * int64_t{limits.compute_units} / groups;
+  return static_cast<int>(std::clamp<int64_t>(count_steps(product) / kLeastSteps, 1, std::max<int64_t>(room, 1)));
+}
+
+// With `split_steps`, the batches of the outputs are the parts.
+void launch_cooperative(Planner& planner, const Product& product, int side, int split_steps) {
+  const int width = planner.limits().subgroup_width;
+  for (Targets rest = product.targets; !rest.empty();) {
+    const Targets targets = rest.first(count_compatible(rest, false));
+    ProductParameters parameters = parameters_of(product, targets);
+    parameters.order = product.order;
+    parameters.tiles = product.tiles;
+    if (split_steps > 0) {
+      parameters.share = parameters.batches;
+      parameters.aligned = 1;
+    }
+    // Sub-groups of 32 are best with 128 sums to a thread. Others have fewer registers.
+    Variant variant{"cooperative/product", width == 16 || width == 64 ? 256 : 128, cooperative_words(side)};
+    set_format(format_of(type_of(targets[0])), variant.constants, 0);
+    variant.constants[5] = side;
+    const Groups groups{count_token_tiles(product, side),
+                        count_stripes(product, targets, kGroupRows >> parameters.gated),
+                        product.ids ? 1 : parameters.batches};
+    Launch launch = make_launch(variant, groups, SplitProductParameters{parameters, split_steps});
+    launch.independent = rest.size() < product.targets.size();
+    planner.emit(std::move(launch));
+    rest = rest.subspan(targets.size());
+  }
+}
+
+void plan_split(Planner& planner, const Product& product, int side, int splits) {
+  const int split_steps = ceil_div(count_steps(product), splits);
+  Product parts{.x = product.x, .activation = kNoActivation, .first_matrix = product.first_matrix};
+  for (const auto& target : product.targets) {
+    const Shape shape{round_up<int64_t>(rows_of(target), 4), product.x.shape[1],
+                      ceil_div(count_steps(product), split_steps)};
+    parts.targets.push_back({{target.projection.weight}, make_temporary(planner, Type::F32, shape)});
+  }
+  launch_cooperative(planner, parts, side, split_steps);
+  for (size_t i = 0; i < parts.targets.size(); ++i) {
+    const Placed& sums = parts.targets[i].output;
+    ProductParameters parameters = parameters_of(product, Targets(product.targets).subspan(i, 1));
+    parameters.x = sums.data;
+    parameters.x_token_stride = sums.strides[1];
+    parameters.x_batch_stride = sums.strides[2];
+    parameters.batches = static_cast<int>(sums.shape[2]);
+    Launch launch = make_launch({"cooperative/join", kLeastThreads},
+                                {ceil_div(parameters.a.rows, 4 * kLeastThreads), parameters.tokens, 1}, parameters);
+    launch.independent = i > 0;
+    planner.emit(std::move(launch));
+  }
+}
+
+void plan_cooperative(Planner& planner, Product& product, const Mode& mode) {
+  const Limits& limits = planner.limits();
+  const bool is_large = !limits.software && product.x.shape[1] > 64;
+  const int side = product.ids ? choose_side(product, product.targets, limits) : is_large ? 128 : 64;
+  if (product.ids && product.order.bits == Address::kUnset) group_by_expert(planner, product, side);
+  Product packed = product;
+  packed.x = pack_input(planner, product);
+  const int splits = choose_splits(product, limits, mode, side);
+  if (splits > 1) return plan_split(planner, packed, side, splits);
+  launch_cooperative(planner, packed, side, 0);
+}
+
 }  // namespace
 
 bool fits_products(const Operand& weight, int64_t tokens) {
@@ -203,7 +298,9 @@ bool fits_products(const Operand& weight, int64_t tokens) {
 void plan_product(Planner& planner, Product& product, const Mode& mode) {
   const bool matvec =
       suits_matvec(product, planner.limits(), mode) || (product.ids && matrices_of(product) > kMaxExperts);
-  prepare_input(planner, product, matvec);
+  const bool cooperative = !matvec && suits_cooperative(product, planner.limits());
+  prepare_input(planner, product, matvec || cooperative);
+  if (cooperative) return plan_cooperative(planner, product, mode);
   for (Targets rest = product.targets; !rest.empty();) {
     const size_t count = count_compatible(rest, matvec);
     Launch launch = matvec ? matvec_launch(planner.limits(), product, rest.first(count), mode)

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/small_float.h"
 #include "base/thread_pool.h"
 #include "quant/block_format.h"
 
@@ -105,6 +106,30 @@ void pack_linear(const uint8_t* codes, int bits, int zero, RunWords& words) {
   take.operator()<1>();
 }
 
+// On the magnitude of a block's weights, whose values are signed bytes.
+float bound_of(const BlockFormat& source, const BlockParts& parts) {
+  const Affine& affine = source.affine;
+  if (affine.scaling == Scaling::Half) {
+    const int sub_scale = std::max({1, -source.sub_range.lowest, +source.sub_range.highest});
+    const float offset = affine.has_offset ? std::abs(from_f16(parts.offset)) * static_cast<float>(sub_scale) : 0;
+    return step_of(affine, std::abs(from_f16(parts.scale)), sub_scale) * 128 + offset;
+  }
+  float step = 0;
+  for (int i = 0; i < affine.block / affine.group; ++i) {
+    step = std::max(step, step_of(affine, 1, static_cast<uint8_t>(parts.sub_scales[i])));
+  }
+  return step * 128;
+}
+
+// Magnitudes are in the order of their bits.
+float bound_of_halves(Type type, std::span<const std::byte> values) {
+  int16_t largest = 0;
+  for (size_t i = 0; i < values.size(); i += 2) {
+    largest = std::max(largest, static_cast<int16_t>(load_unaligned<int16_t>(&values[i]) & 0x7fff));
+  }
+  return type == Type::F16 ? from_f16(largest) : from_bf16(largest);
+}
+
 // Writes one row of a tile.
 class RowPacker {
  public:
@@ -123,11 +148,14 @@ class RowPacker {
     BlockParts parts;
     for (size_t first = 0; first < blocks.size(); first += source.bytes) {
       source.unpack(reinterpret_cast<const uint8_t*>(&blocks[first]), parts);
+      bound_ = std::max(bound_, bound_of(source, parts));
       const uint32_t scale = parts.scale | (source.affine.has_offset ? uint32_t{parts.offset} << 16 : 0);
       if (format_.scale_bits > 0) add_to_header(runs_ % kBlockRuns / format_.scale_runs * format_.scale_bits, scale);
       for (int run = 0; run < format_.scale_runs; ++run) pack_run(source.affine, parts, run);
     }
   }
+
+  float bound() const { return bound_; }
 
  private:
   void pack_run(const Affine& affine, const BlockParts& parts, int run) {
@@ -207,6 +235,7 @@ class RowPacker {
   std::byte* tile_;
   int row_;
   size_t runs_ = 0;
+  float bound_ = 0;
 };
 
 // The first of the tensor's rows that lies in `tile` or after it.
@@ -232,6 +261,9 @@ void pack_tile(const HostTensor& matrix, const WeightLayout& layout, size_t tile
     } else {
       packer.pack_blocks(block_format(matrix.type), rows.first(row_bytes));
     }
+    const bool halves = matrix.type == Type::F16 || matrix.type == Type::BF16;  // nothing asks for F32's bound
+    store_unaligned(into + layout.tile_bytes - kBoundWords * kWordBytes + row * sizeof(float),
+                    halves ? bound_of_halves(matrix.type, rows.first(row_bytes)) : packer.bound());
   }
 }
 
@@ -242,7 +274,8 @@ WeightLayout::WeightLayout(Type type, const Shape& shape)
   if (format.family == kFamilyTable) codebook_bytes = 2 * 256;
   if (format.family == kFamilyGrid) codebook_bytes = static_cast<size_t>(format.width) << format.bits;
   const size_t runs = ceil_div<size_t>(shape[0], kRunColumns);
-  tile_bytes = (ceil_div<size_t>(runs, kBlockRuns) * format.header_words + runs * format.run_words) * kWordBytes;
+  tile_bytes =
+      (ceil_div<size_t>(runs, kBlockRuns) * format.header_words + runs * format.run_words + kBoundWords) * kWordBytes;
 }
 
 void set_format(const Format& format, Constants& constants, int first) {

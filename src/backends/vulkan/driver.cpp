@@ -25,7 +25,7 @@ portable::Limits limits_of(const Gpu& gpu, const DeviceInfo& info, const DeviceO
           .compute_units = hardware.compute_units,
           .max_allocation = (hardware.largest_allocation / kBufferAlignment - 1) * kBufferAlignment,
           .software = hardware.is_software(),
-          .cooperative_matrix = hardware.matrix.m > 0 && width > 1};
+          .cooperative_matrix = hardware.matrix.m > 0 && width >= std::max(hardware.matrix.m, 8) && threads >= 256};
 }
 
 DeviceInfo info_of(const Gpu& gpu) {

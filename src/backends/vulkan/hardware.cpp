@@ -146,7 +146,9 @@ void find_matrix_shape(VkInstance instance, Hardware& hardware) {
   for (const VkCooperativeMatrixPropertiesKHR& shape : shapes) {
     const bool fits = shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
                       shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape.ResultType == shape.CType &&
-                      shape.scope == VK_SCOPE_SUBGROUP_KHR && std::max({shape.MSize, shape.NSize, shape.KSize}) <= 16;
+                      shape.scope == VK_SCOPE_SUBGROUP_KHR &&
+                      std::ranges::all_of(std::array{shape.MSize, shape.NSize, shape.KSize},
+                                          [](uint32_t n) { return n == 8 || n == 16; });
     const MatrixShape found{static_cast<int>(shape.MSize), static_cast<int>(shape.NSize),
                             static_cast<int>(shape.KSize)};
     if (fits && found.m * found.n * found.k > best.m * best.n * best.k) best = found;

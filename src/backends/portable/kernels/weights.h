@@ -1,12 +1,12 @@
 // The layout of weights, which is the same for every format.
 //
 // A buffer is a codebook, then tiles of 16 rows. A tile is a sequence of blocks of 256 columns; a block is a header and
-// eight runs of 32 columns. The last block has only the runs that it needs. Headers and runs are a few words for each row.
-// They are stored in pieces of 4, 2 or 1 words, each piece for all 16 rows in turn, so that threads with adjacent rows read
-// adjacent memory. A header's pieces are single words.
+// eight runs of 32 columns. The last block has only the runs that it needs. Headers and runs are a few words for each
+// row. They are stored in pieces of 4, 2 or 1 words, each piece for all 16 rows in turn, so that threads with adjacent
+// rows read adjacent memory. A header's pieces are single words.
 //
-// A header holds the scales, each with its offset, and then the details of each run, as a string of bits: the sub-scales,
-// the sub-offsets, and what grid codes have beyond 8 bits.
+// A header holds the scales, each with its offset, and then the details of each run, as a string of bits: the
+// sub-scales, the sub-offsets, and what grid codes have beyond 8 bits.
 //
 // A run holds, where word i stands for columns 4i to 4i + 3, a byte each:
 //   floats  the values
@@ -24,6 +24,7 @@ FIXED(kTileRows, 16);
 FIXED(kRunColumns, 32);
 FIXED(kBlockRuns, 8);
 FIXED(kBlockColumns, 256);
+FIXED(kBoundWords, 2);  // end a tile: a bound on each row's weights, and padding that keeps tiles on cache lines
 
 FIXED(kFamilyF32, 0);
 FIXED(kFamilyF16, 1);

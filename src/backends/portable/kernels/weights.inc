@@ -33,11 +33,19 @@ FUNCTION int runs_in(int columns) { return (columns + kRunColumns - 1) / kRunCol
 FUNCTION int tiles_in(int rows) { return (rows + kTileRows - 1) / kTileRows; }
 FUNCTION int block_bytes(Format f) { return (f.header_words + kBlockRuns * f.run_words) * kWordBytes; }
 
+FUNCTION int words_of_blocks(Format f, int runs) {
+  return (runs + kBlockRuns - 1) / kBlockRuns * f.header_words + runs * f.run_words;
+}
+
+// The bits of an f32 that no weight of the row exceeds in magnitude.
+FUNCTION uint row_bound(Format f, Address tile, int runs, int row) {
+  return load_u32(tile + i64(words_of_blocks(f, runs)) * kWordBytes, row);
+}
+
 // `weights` is the start of the buffer, which is also the codebook. Tiles count on through a stack.
 FUNCTION Address tile_at(Format f, Address weights, int runs, i64 tile) {
   const int codebook_bytes = f.family == kFamilyTable ? 512 : f.family == kFamilyGrid ? f.width << f.bits : 0;
-  const int words = (runs + kBlockRuns - 1) / kBlockRuns * f.header_words + runs * f.run_words;
-  return weights + (codebook_bytes + tile * words * kWordBytes);
+  return weights + (codebook_bytes + tile * (words_of_blocks(f, runs) + kBoundWords) * kWordBytes);
 }
 
 // Here and below `run` counts within `block`, and `row` within its tile.
