@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
 """Runs a command with one driver that executes GPU kernels on the processor, and with no other driver.
 
-usage: on_runtime.py pocl|intel|oclgrind|lavapipe|validated COMMAND...
+usage: on_runtime.py pocl|intel|emulated|oclgrind|lavapipe|validated COMMAND...
 
-`intel` serves both OpenCL and SYCL. `validated` is lavapipe under Vulkan's validation layers.
+`intel` serves both OpenCL and SYCL. So does `emulated`, which is the same driver running a sub-group as a loop: it
+compiles a kernel in a second, where vectors of 64 take minutes.
+`validated` is lavapipe under Vulkan's validation layers.
 """
 
 import os
@@ -35,6 +37,10 @@ def from_deps(name: str, variable: str, path: str, **more: str) -> Runtime:
     return Runtime({variable: str(file), **more}, f"python3 scripts/install_deps.py {name}", file)
 
 
+def intel(**more: str) -> Runtime:
+    return from_deps("sycl", "OCL_ICD_VENDORS", "etc/OpenCL/vendors", LD_LIBRARY_PATH=str(DEPS / "sycl/lib"), **more)
+
+
 def lavapipe(**more: str) -> Runtime:
     return from_deps("lavapipe", "VK_DRIVER_FILES", f"share/vulkan/icd.d/lvp_icd.{os.uname().machine}.json", **more)
 
@@ -42,7 +48,8 @@ def lavapipe(**more: str) -> Runtime:
 RUNTIMES = {
     # PoCL would otherwise compile each kernel a second time, when it is launched.
     "pocl": from_deps("pocl", "OCL_ICD_VENDORS", "etc/OpenCL/vendors", POCL_WORK_GROUP_SPECIALIZATION="0"),
-    "intel": from_deps("sycl", "OCL_ICD_VENDORS", "etc/OpenCL/vendors", LD_LIBRARY_PATH=str(DEPS / "sycl/lib")),
+    "intel": intel(),
+    "emulated": intel(CL_CONFIG_LLVM_OPTIONS="-force-attribute=optnone -force-attribute=noinline"),
     "oclgrind": Runtime({}, "apt-get install oclgrind", wrapper=("oclgrind", "--data-races", "--check-api")),
     "lavapipe": lavapipe(),
     "validated": lavapipe(
