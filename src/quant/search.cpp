@@ -48,7 +48,8 @@ Starts starts_for(const Affine& affine, bool weighted) {
   if (affine.is_table()) return weighted ? Starts{7, 24, 8} : Starts{5, 16, 8};
   // Finer grids lose less by passing the weights, so they are tried further out; at 8 bits there is little to gain.
   if (affine.bits == 8) return {1, 0.6F, 0};
-  return weighted ? Starts{3 * affine.bits + 1, 1.5F, 0.33F} : Starts{2 * affine.bits - 1, 0.6F, 0.4F};
+  if (weighted) return {3 * affine.bits + 1, 1.5F, 0.33F};
+  return affine.two_level() ? Starts{2 * affine.bits - 1, 0.6F, 0.4F} : Starts{affine.bits - 1, 0.5F, 0.75F};
 }
 
 // The error is jagged in the step, so a descent from one start stops at once; this one has many. They are about as far

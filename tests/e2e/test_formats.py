@@ -263,37 +263,24 @@ def test_each_expert_has_its_own_importance(wayra, tmp_path, out):
 
 
 def test_both_formats_of_llama_imatrix_lower_the_error(wayra, converted, tmp_path, out):
-    source = converted("distilbert/distilgpt2", "F16")
+    model = converted("distilbert/distilgpt2", "F16")
+    new, old = tmp_path / "new.gguf", tmp_path / "old.dat"
     text = Path(__file__).parents[2] / "bench" / "sample_text.txt"
-    llama(
-        "imatrix", "-m", source, "-f", text, "-c", 32, "--chunks", 1, "--no-ppl", "-t", 1, "-o", tmp_path / "new.gguf"
-    )
-    llama(
-        "imatrix",
-        "-m",
-        source,
-        "--in-file",
-        tmp_path / "new.gguf",
-        "--output-format",
-        "dat",
-        "-o",
-        tmp_path / "old.dat",
-    )
+    common = ["-m", model, "-c", 32, "-b", 32, "-t", 1]
+    llama("imatrix", *common, "-f", text, "--chunks", 1, "--no-ppl", "-o", new)
+    llama("imatrix", *common, "--in-file", new, "--output-format", "dat", "-o", old)
     name = "blk.2.ffn_down.weight"
-
-    def tensor(path, wanted):
-        found = next(t for t in gguf.GGUFReader(path).tensors if t.name == wanted)
-        return gguf.dequantize(found.data, found.tensor_type)
+    importance = decoded(new)[f"{name}.in_sum2"]
+    exact = np.random.default_rng(4).standard_normal((8, importance.size), np.float32)
+    source = write(tmp_path / "in.gguf", {name: exact, "blk.2.ffn_up.weight": exact[:, :768].copy()}, 3)
 
     def error(*flags):
-        wayra("quantize", "--token-embedding-type", "f16", *flags, source, out, "Q4_K_S")
-        return (
-            np.square(tensor(out, name) - tensor(source, name)) * tensor(tmp_path / "new.gguf", f"{name}.in_sum2")
-        ).sum()
+        wayra("quantize", *flags, source, out, "Q4_K_S")
+        return (np.square(decoded(out)[name] - exact) * importance).sum()
 
-    new = error("--imatrix", tmp_path / "new.gguf")
-    assert error("--imatrix", tmp_path / "old.dat", "--include-weights", "blk.2.") == pytest.approx(new, rel=1e-3)
-    assert new < 0.8 * error("--imatrix", tmp_path / "new.gguf", "--exclude-weights", "ffn_down")
+    weighted = error("--imatrix", new)
+    assert error("--imatrix", old, "--include-weights", "blk.2.") == pytest.approx(weighted, rel=1e-3)
+    assert weighted < 0.8 * error("--imatrix", new, "--exclude-weights", "ffn_down")
 
 
 @pytest.mark.parametrize(
