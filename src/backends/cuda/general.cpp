@@ -16,6 +16,11 @@ portable::Limits limits_of(int multiprocessors) {
   return {.max_threads = 1024, .shared_words = 12 << 10, .subgroup_width = 32, .compute_units = multiprocessors};
 }
 
+bool is_long_cumsum(const step::Plain& step) {
+  return std::holds_alternative<op::CumSum>(step.op) && step.output.shape[0] >= kLeastChainedRow &&
+         portable::view_of(step.inputs[0]).aligned != 0 && portable::view_of(step.output).aligned != 0;
+}
+
 Operand matrices_of(Operand x, int64_t first, int64_t count) {
   x.offset += byte_size(x.type, first * x.strides[2]);
   x.shape[2] = count;
@@ -47,7 +52,7 @@ void General::emit(portable::Launch launch) { launches_.push_back(portable_kerne
 void General::lower(const step::Normalize& step) { portable::plan_normalize(*this, step); }
 
 void General::lower(const step::Plain& step) {
-  if (std::holds_alternative<op::CumSum>(step.op) && step.output.shape[0] >= kLeastChainedRow) {
+  if (is_long_cumsum(step)) {
     lower_long_cumsum(step);
   } else if (step.inputs.empty() || !is_tiled(step.inputs[0])) {
     portable::plan_general(*this, step, gpu_.deterministic);

@@ -41,7 +41,8 @@ class General final : public portable::Planner {
 
 Launch portable_kernel(const Gpu& gpu, const portable::Launch& launch);
 
-// A CumSum in one pass over memory, for rows that many blocks share. It needs words() of state with all bits set.
+// A CumSum in one pass over memory, for aligned rows that many blocks share. It needs words() of state with all bits
+// set.
 struct ChainedScan {
   static constexpr int kShift = 8;
   static constexpr int kTileElements = portable::kPieceElements << kShift;

@@ -27,6 +27,9 @@ struct Scanning {
 namespace wayra::cuda {
 namespace {
 
+using Piece = portable::Scanning::Piece;
+using Seat = portable::Scanning::Seat;
+
 constexpr uint32_t kUnposted = ~0U;  // a NaN that no addition gives
 constexpr int kRunTiles = ChainedScan::kRunTiles;
 
@@ -77,24 +80,50 @@ struct Chained : KernelDefaults {
     return block_sum(sum);
   }
 
+  // Calls visit(address, j) for each run of this thread's piece of a tile.
+  template <class Visitor>
+  static WAYRA_DEVICE void for_each_run(const portable::PlainView& view, const Seat& seat, const Visitor& visit) {
+    portable::Scanning body;
+    const auto row = body.row_of(view, seat);
+    const int64_t start = seat.part * ChainedScan::kTileElements;
+    float* tile = reinterpret_cast<float*>(row.data.bits) + start;
+#pragma unroll
+    for (int j = 0; j < portable::kPieceFours; ++j) {
+      const int offset = body.run_offset(seat, j);
+      if (offset < body.elements_left(row, start)) visit(reinterpret_cast<float4*>(tile + offset), j);
+    }
+  }
+
+  // What is touched for the last time is marked to leave the L2 cache first.
+  WAYRA_DEVICE Piece load(const Seat& seat, bool last) const {
+    Piece piece = portable::Scanning().filled_piece(0);
+    for_each_run(scan.x, seat, [&](const float4* address, int j) {
+      const float4 v = last ? __ldcs(address) : __ldcg(address);
+      piece.runs[j] = {v.x, v.y, v.z, v.w};
+    });
+    return piece;
+  }
+
   WAYRA_DEVICE void run() const {
     portable::Scanning body;
     portable::PlainWalk walk = scan.walk;
     walk.shift = ChainedScan::kShift;  // as a constant
     const int64_t ticket = take_ticket();
     const int64_t tile = ticket >= lag ? ticket - lag : scan.tiles();
-    const auto ahead = body.seat_of_task(walk, ticket);
-    const auto seat = body.seat_of_task(walk, tile);
-    const int64_t start = seat.part * ChainedScan::kTileElements;
-    const auto summed = body.load_piece(body.row_of(scan.x, ahead), ahead, ahead.part * ChainedScan::kTileElements);
-    const auto piece = body.load_piece(body.row_of(scan.x, seat), seat, start);
+    const Seat ahead = body.seat_of_task(walk, ticket);
+    const Seat seat = body.seat_of_task(walk, tile);
+    const Piece summed = load(ahead, false);
+    const Piece piece = load(seat, true);
 
     if (ahead.busy) post_sum(tile_sums() + ticket, block_sum(body.piece_sum(summed)));
     sum_run(ticket - lag / 2);
     if (!seat.busy) return;
-    const auto sums = body.scan_stretch(piece, seat, reinterpret_cast<portable::Shared>(shared_memory())).sums;
-    const float before = sum_before(tile, seat.row, seat.part);
-    body.store_piece(body.row_of(scan.result, seat), seat, start, body.shifted_piece(sums, before));
+    const Piece sums = body.scan_stretch(piece, seat, reinterpret_cast<portable::Shared>(shared_memory())).sums;
+    const Piece result = body.shifted_piece(sums, sum_before(tile, seat.row, seat.part));
+    for_each_run(scan.result, seat, [&](float4* address, int j) {
+      const auto [x, y, z, w] = result.runs[j];
+      __stcs(address, {x, y, z, w});
+    });
   }
 };
 
@@ -102,8 +131,13 @@ struct Chained : KernelDefaults {
 
 Launch chained_scan(const Gpu& gpu, const ChainedScan& scan) {
   const int lag = Chained::kBlocksPerMultiprocessor * gpu.multiprocessors;
-  return make_launch(gpu, Chained{{}, scan, lag}, static_cast<unsigned>(scan.tiles() + lag), Chained::kMaxThreads,
-                     sizeof(float) * Chained::kMaxThreads);
+  Launch launch = make_launch(gpu, Chained{{}, scan, lag}, static_cast<unsigned>(scan.tiles() + lag),
+                              Chained::kMaxThreads, sizeof(float) * Chained::kMaxThreads);
+  // Loads in flight need room in the L1 cache, and no other kernel has to run beside this one.
+  check(cudaFuncSetAttribute(launch.function, cudaFuncAttributePreferredSharedMemoryCarveout,
+                             cudaSharedmemCarveoutDefault),
+        "loading a kernel");
+  return launch;
 }
 
 }  // namespace wayra::cuda

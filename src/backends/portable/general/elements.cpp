@@ -36,7 +36,7 @@ void launch_copy(Planner& planner, PlainCopyParameters copy, const Shape& shape)
 void launch_transpose(Planner& planner, Placed from, const Placed& to) {
   swap_axes(from, 0, 1);
   const PlainCopyParameters copy = copy_between(from, to);
-  PlainTransposeParameters transpose{.source = copy.source, .target = copy.target, .patch_shift = 2, .tile_shift = 1};
+  PlainTransposeParameters transpose{.source = copy.source, .target = copy.target, .patch_shift = 3, .tile_shift = 0};
   const int threads = usual_threads(planner.limits());
   const int along = 1 << (transpose.patch_shift + transpose.tile_shift);
   const int64_t tiles = ceil_div<int64_t>(to.shape[1], int64_t{4} * along);

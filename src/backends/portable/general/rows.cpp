@@ -1,6 +1,7 @@
 // The ops that look at whole rows. How a row is shared out depends on its length alone, and so do its bits.
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "backends/portable/general/general.h"
@@ -45,7 +46,7 @@ void launch_norm(Planner& planner, PlainNormParameters norm, Placed x, Placed ou
 }
 
 PlainNormParameters parameters_of(op::Norm op, const Shape& shape) {
-  return {.centered = op.centered, .divisor = static_cast<float>(shape[0]), .epsilon = op.epsilon};
+  return {.centered = op.centered, .share = 1 / static_cast<float>(shape[0]), .epsilon = op.epsilon, .most = INFINITY};
 }
 
 void launch_reduce(Planner& planner, const Placed& x, const Placed& out, bool argmax, float divisor) {
@@ -125,7 +126,7 @@ void plan(Planner& planner, op::Norm op, const Inputs& in, Placed out) {
 }
 
 void plan(Planner& planner, op::L2Norm op, const Inputs& in, Placed out) {
-  launch_norm(planner, {.divisor = 1, .least = op.epsilon}, in[0], out);
+  launch_norm(planner, {.share = 1, .most = 1 / op.epsilon}, in[0], out);
 }
 
 void plan_normalize(Planner& planner, const step::Normalize& step) {

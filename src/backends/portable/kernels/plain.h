@@ -72,13 +72,13 @@ STRUCT(PlainElementsParameters) {
   PlainRope rope;
 };
 
-// (x - mean) / max(sqrt(sum of squares / divisor + epsilon), least) * weight + bias + residual. The last three are
-// dense F32, and may have no data.
+// (x - mean) * min(rsqrt(sum of squares * share + epsilon), most) * weight + bias + residual. The last three are dense
+// F32, and may have no data.
 STRUCT(PlainNormParameters) {
   PlainWalk walk;
   PlainView x, result, weight, bias, residual;
   int centered;
-  float divisor, epsilon, least;
+  float share, epsilon, most;
 };
 
 STRUCT(PlainSoftmaxParameters) {
