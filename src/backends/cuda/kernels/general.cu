@@ -27,7 +27,11 @@ struct MapBody {
 struct ElementsBody {
 #include "backends/portable/kernels/plain_elements.kernel"
 };
+template <int kConstant>
 struct NormBody {
+  struct {
+    constexpr int operator[](int /*index*/) const { return kConstant; }
+  } constants;
 #include "backends/portable/kernels/plain_norm.kernel"
 };
 struct SoftmaxBody {
@@ -90,6 +94,11 @@ Launch launch_of(const Gpu& gpu, const portable::Launch& launch) {
                      sizeof(uint32_t) * launch.variant.shared_words);
 }
 
+Launch launch_of_norm(const Gpu& gpu, const portable::Launch& launch) {
+  return launch.variant.constants[0] != 0 ? launch_of<portable::NormBody<1>, 1024>(gpu, launch)
+                                          : launch_of<portable::NormBody<0>, 1024>(gpu, launch);
+}
+
 struct Named {
   std::string_view name;
   Launch (*make)(const Gpu& gpu, const portable::Launch& launch);
@@ -101,7 +110,7 @@ constexpr Named kKernels[] = {
     {"plain_transpose", launch_of<portable::TransposeBody>},
     {"plain_map", launch_of<portable::MapBody>},
     {"plain_elements", launch_of<portable::ElementsBody>},
-    {"plain_norm", launch_of<portable::NormBody, 1024>},
+    {"plain_norm", launch_of_norm},
     {"plain_softmax", launch_of<portable::SoftmaxBody, 1024>},
     {"plain_reduce", launch_of<portable::ReduceBody>},
     {"plain_scan", launch_of<portable::ScanBody>},

@@ -42,7 +42,14 @@ void launch_norm(Planner& planner, PlainNormParameters norm, Placed x, Placed ou
   norm.walk = walk_of_rows(planner.limits(), out.shape);
   norm.x = view_of(x);
   norm.result = view_of(out);
-  launch_walk(planner, "plain_norm", norm, 1);
+  const auto is_direct = [](const PlainView& view) {
+    return view.count == 0 || (view.aligned != 0 && view.coding == kAsWord);
+  };
+  Grid grid = grid_for(planner.limits(), "plain_norm", norm.walk, 1);
+  grid.variant.constants[0] =
+      out.shape[0] <= kPieceElements << norm.walk.shift &&
+      std::ranges::all_of(std::array{norm.x, norm.result, norm.weight, norm.bias, norm.residual}, is_direct);
+  planner.launch(grid.variant, grid.groups, norm);
 }
 
 PlainNormParameters parameters_of(op::Norm op, const Shape& shape) {
@@ -52,7 +59,7 @@ PlainNormParameters parameters_of(op::Norm op, const Shape& shape) {
 void launch_reduce(Planner& planner, const Placed& x, const Placed& out, bool argmax, float divisor) {
   const PlainWalk walk = walk_of_parts(planner.limits(), x.shape);
   launch_walk(planner, "plain_reduce",
-              PlainReduceParameters{walk, view_of(x), view_of(out), reach_of_part(x.shape), argmax, divisor}, 1);
+              PlainReduceParameters{walk, view_of(x), view_of(out), reach_of_part(x.shape), argmax, divisor}, 4);
 }
 
 Placed sum_parts(Planner& planner, const Placed& x) {
