@@ -45,7 +45,7 @@ WAYRA_DEVICE float await_sum(const volatile uint32_t* word) {
 
 struct Chained : KernelDefaults {
   static constexpr int kMaxThreads = 1 << ChainedScan::kShift;
-  static constexpr int kBlocksPerMultiprocessor = 4;
+  static constexpr int kBlocksPerMultiprocessor = 5;
 
   ChainedScan scan;
   int lag;
