@@ -1,5 +1,7 @@
 // The layers through which a token sees the ones before it.
 
+#include <array>
+
 #include "models/layers.h"
 
 namespace wayra::layer {
