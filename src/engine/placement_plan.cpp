@@ -32,7 +32,9 @@ struct Bytes {
   double all() const { return weights + cache; }
 };
 
-bool is_matrix(const HostTensor& tensor) { return tensor.shape.rank() > 1 && tensor.name.ends_with(".weight"); }
+bool is_matrix(const HostTensor& tensor) {
+  return tensor.shape.rank() > 1 && tensor.type != Type::I32 && tensor.name.ends_with(".weight");
+}
 
 // For each type, the bytes in the device's own layout for one in the file.
 std::map<Type, double> measure_growth(const ModelFile& file, Device& device) {

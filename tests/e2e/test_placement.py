@@ -4,13 +4,11 @@ import functools
 import re
 
 import pytest
+from on_runtime import RUNTIMES
 from serving import serving
 from test_models import TEXT, TOKENS, checkpoint, edited, logits, relative_error  # noqa: F401
 
 EXACT = ["-ctk", "f32", "-ctv", "f32", "-t", 1]
-
-# The first is the one that is short of memory. One GPU may stand in for two.
-PAIRS = ["reference,cpu", "opencl0,vulkan0", "cuda0,cuda0", "cuda0,opencl0", "cuda0,vulkan0"]
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +22,9 @@ def gguf(checkpoint, wayra):  # noqa: F811
     return convert
 
 
-@pytest.fixture(scope="module", params=PAIRS)
-def pair(request, wayra):
-    names = request.param.split(",")
-    present = re.findall(r"^\w+", wayra("devices").stdout, re.MULTILINE)
-    if not set(names) <= set(present):
-        pytest.skip(f"this machine has no {request.param}")
-    return names
+def skip_without(wayra, *names):
+    if missing := set(names) - set(re.findall(r"^\w+(?= )", wayra("devices").stdout, re.MULTILINE)):
+        pytest.skip(f"there is no device {missing.pop()}")
 
 
 def divergence(wayra, model, base, *flags):
@@ -63,11 +57,30 @@ def placed(gguf, wayra):
     return check
 
 
+# One GPU may stand in for two.
+@pytest.mark.parametrize("devices", ["reference,cpu", "cuda0,cuda0", "cuda0,opencl0", "vulkan0,cuda0"])
 @pytest.mark.parametrize("variant", ["qwen35moe", "gemma4_small"])
-def test_two_devices(variant, pair, placed):
-    first, second = placed(variant, "-dev", ",".join(pair), "-ts", "1,2" if variant == "qwen35moe" else "1,1")
+def test_two_devices(variant, devices, placed, wayra):
+    pair = devices.split(",")
+    skip_without(wayra, *pair)
+    first, second = placed(variant, "-dev", devices, "-ts", "1,2" if variant == "qwen35moe" else "1,1")
     assert re.fullmatch(rf"{pair[0]}: .*layers 0-[02]", first)
     assert re.fullmatch(rf"{pair[1]}: layers (1-1|3-4), output", second)
+
+
+def test_two_software_gpus(placed, wayra, monkeypatch):
+    """One driver is opened twice: PoCL and lavapipe bring versions of LLVM that crash in one process."""
+    runtime = RUNTIMES["lavapipe"]
+    if not runtime.is_installed():
+        pytest.skip(f"lavapipe is missing; run: {runtime.install}")
+    for name, value in runtime.variables.items():
+        monkeypatch.setenv(name, value)
+    skip_without(wayra, "vulkan0")
+    assert placed("qwen3moe", "-dev", "vulkan0,vulkan0", "-ts", "1,2", "--n-cpu-moe", 1) == [
+        "vulkan0: layers 0-0 but for their experts",
+        "vulkan0: layers 1-1, output",
+        "cpu: embeddings, the experts of layers 0-0",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -79,10 +92,10 @@ def test_two_devices(variant, pair, placed):
         ("-ngl 99 -cmoe", "layers 0-1 but for their experts, output", "embeddings, the experts of layers 0-1"),
     ],
 )
-def test_layers_and_experts_on_the_cpu(flags, on_device, on_cpu, pair, placed):
-    if pair[1] != "cpu" and (pair[0] == "cuda0") != (pair[1] == "cuda0"):
-        pytest.skip("another pair has the same first device")
-    assert placed("qwen3moe", "-dev", pair[0], *flags.split()) == [f"{pair[0]}: {on_device}", f"cpu: {on_cpu}"]
+@pytest.mark.parametrize("name", ["reference", "cuda0"])
+def test_layers_and_experts_on_the_cpu(name, flags, on_device, on_cpu, placed, wayra):
+    skip_without(wayra, name)
+    assert placed("qwen3moe", "-dev", name, *flags.split()) == [f"{name}: {on_device}", f"cpu: {on_cpu}"]
 
 
 @pytest.mark.parametrize("flags", ["-sm none -mg 1", "-ts 0,1"])
