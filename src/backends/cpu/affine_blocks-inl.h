@@ -1,4 +1,4 @@
-// The product on blocks of affine weights. Activations become int8, with an f32 scale for each span of them.
+// The product on blocks of affine weights. Activations become integers, with an f32 scale for each span of them.
 #if defined(WAYRA_CPU_AFFINE_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef WAYRA_CPU_AFFINE_BLOCKS_INL_H
 #undef WAYRA_CPU_AFFINE_BLOCKS_INL_H
@@ -17,8 +17,8 @@ HWY_BEFORE_NAMESPACE();
 namespace wayra::cpu::HWY_NAMESPACE {
 
 // Returns the scale. It is NaN if any value is not finite, so that the fault reaches every result.
-template <int kCount>
-HWY_INLINE float quantize_activations(const float* x, int8_t* codes) {
+template <int kCount, int kMaxActivation, class Activation>
+HWY_INLINE float quantize_activations(const float* x, Activation* codes) {
   // As integers, NaN and infinity are above all other magnitudes.
   Ints top = hn::Zero(kI32);
   for (int i = 0; i < kCount; i += kLanes) top = hn::Max(top, hn::BitCast(kI32, hn::Abs(hn::LoadU(kF32, x + i))));
@@ -26,28 +26,16 @@ HWY_INLINE float quantize_activations(const float* x, int8_t* codes) {
   const float inverse = kMaxActivation / largest;
   const Floats factor = hn::Set(kF32, std::isfinite(inverse) ? inverse : 0);
   const auto round = [&](int i) HWY_ATTR { return hn::NearestInt(hn::Mul(hn::LoadU(kF32, x + i), factor)); };
-  const hn::Rebind<int8_t, decltype(kI16)> narrow;
+  const hn::Rebind<Activation, decltype(kI16)> narrow;
   for (int i = 0; i < kCount; i += 2 * kLanes) {
-    hn::StoreU(hn::DemoteTo(narrow, hn::OrderedDemote2To(kI16, round(i), round(i + kLanes))), narrow, codes + i);
+    const Shorts words = hn::OrderedDemote2To(kI16, round(i), round(i + kLanes));
+    if constexpr (sizeof(Activation) == 1) {
+      hn::StoreU(hn::DemoteTo(narrow, words), narrow, codes + i);
+    } else {
+      hn::StoreU(words, narrow, codes + i);
+    }
   }
   return std::isfinite(largest) ? largest / kMaxActivation : NAN;
-}
-
-template <int kCount>
-HWY_INLINE PairSums sum_pairs(const int8_t* codes) {
-  const hn::Full128<int16_t> shorts;
-  const hn::Full128<int32_t> quads;
-  auto sums = hn::Zero(shorts);
-  for (int i = 0; i < kCount; i += 16) {
-    const auto ones = hn::Set(hn::Full128<uint8_t>(), 1);
-    const hn::Full128<int8_t> bytes;
-    const auto piece =
-        kCount < 16 ? hn::ZeroExtendVector(bytes, hn::LoadU(hn::Full64<int8_t>(), codes)) : hn::LoadU(bytes, codes + i);
-    sums = hn::Add(sums, hn::SatWidenMulPairwiseAdd(shorts, ones, piece));
-  }
-  sums = hn::Add(sums, hn::BitCast(shorts, hn::Shuffle1032(hn::BitCast(quads, sums))));
-  sums = hn::Add(sums, hn::BitCast(shorts, hn::Shuffle2301(hn::BitCast(quads, sums))));
-  return std::bit_cast<PairSums>(hn::GetLane(hn::BitCast(quads, sums)));
 }
 
 // Four bytes in every lane.
@@ -91,7 +79,7 @@ struct AffineBlocks {
   static_assert(kChain % 8 == 0 && kRun % kChain == 0);
 
   struct Input {
-    int8_t codes[kBlock];
+    typename Dot::Activation codes[kBlock];
     float scales[kSpans];
     [[no_unique_address]] std::array<int32_t, Dot::kZero != 0 ? kBlock / kChain : 0> starts;
     [[no_unique_address]] std::array<int16_t, kAffine.has_offset ? kGroups : 0> group_sums;
@@ -162,19 +150,20 @@ struct AffineBlocks {
       return hn::And(hn::BitCast(kU8, line), hn::Set(kU8, from.mask() << position));
     }
 
-    HWY_INLINE Bytes digits(int run, int digit, int quad, int half) const {
+    HWY_INLINE Bytes codes(int run, int quad, int part, int half) const {
       const CodeField low = low_field(kAffine.bits, quad);
-      Bytes codes = extract(run, low, 0, half);
-      if (kAffine.bits > low.width)
-        codes = hn::Or(codes, extract(run, high_field(kAffine.bits, quad), low.width, half));
-      if constexpr (kAffine.is_table()) return look_up(Dot::digit(raised_table(), digit), codes);
-      return Dot::digit(codes, digit);
+      Bytes bits = extract(run, low, 0, half);
+      if (kAffine.bits > low.width) bits = hn::Or(bits, extract(run, high_field(kAffine.bits, quad), low.width, half));
+      if constexpr (!kAffine.is_table()) return Dot::part(bits, part);
+      // A part that is the whole quad is made from each value alone, which can be done once, on the table.
+      if constexpr (Dot::kParts == 1) return look_up(Dot::part(raised_table(), 0), bits);
+      return Dot::part(look_up(raised_table(), bits), part);
     }
   };
 
   // The same values ready for use, for when many tokens share them.
   struct Unpacked {
-    Bytes all_digits[kRuns][Dot::kDigits][kRunQuads][2];
+    Bytes all_codes[kRuns][kRunQuads][Dot::kParts][2];
     Floats scales[2], offsets[2];
     [[no_unique_address]] std::array<Total[2], kSubScales> all_sub_scales;
     [[no_unique_address]] std::array<Shorts[2], kSubOffsetPairs> all_sub_offsets;
@@ -183,19 +172,21 @@ struct AffineBlocks {
     HWY_INLINE Floats offset(int half) const { return offsets[half]; }
     HWY_INLINE Total sub_scale(int group, int half) const { return all_sub_scales[group][half]; }
     HWY_INLINE Shorts sub_offsets(int pair, int half) const { return all_sub_offsets[pair][half]; }
-    HWY_INLINE Bytes digits(int run, int digit, int quad, int half) const { return all_digits[run][digit][quad][half]; }
+    HWY_INLINE Bytes codes(int run, int quad, int part, int half) const { return all_codes[run][quad][part][half]; }
   };
 
   static HWY_INLINE void prepare(const float* x, Input& input) {
     for (int first = 0; first < kBlock; first += kSpan) {
-      input.scales[first / kSpan] = quantize_activations<kSpan>(x + first, input.codes + first);
+      input.scales[first / kSpan] = quantize_activations<kSpan, Dot::kMaxActivation>(x + first, input.codes + first);
     }
     for (size_t chain = 0; chain < input.starts.size(); ++chain) {
-      input.starts[chain] = Dot::start(sum_pairs<kChain>(input.codes + chain * kChain));
+      input.starts[chain] = Dot::start(input.codes + chain * kChain);
     }
-    for (size_t group = 0; group < input.group_sums.size(); ++group) {
-      const PairSums sums = sum_pairs<kAffine.group>(input.codes + group * kAffine.group);
-      input.group_sums[group] = static_cast<int16_t>(sums.first + sums.last);
+    if constexpr (kAffine.has_offset) {
+      for (size_t group = 0; group < input.group_sums.size(); ++group) {
+        const PairSums sums = sum_pairs<kAffine.group>(input.codes + group * kAffine.group);
+        input.group_sums[group] = static_cast<int16_t>(sums.first + sums.last);
+      }
     }
   }
 
@@ -211,42 +202,37 @@ struct AffineBlocks {
       }
       _Pragma("GCC unroll 1") for (int run = 0; run < kRuns; ++run) {
         WAYRA_UNROLL for (int quad = 0; quad < kRunQuads; ++quad) {
-          Bytes digits[Dot::kDigits];
-          for (int digit = 0; digit < Dot::kDigits; ++digit) digits[digit] = packed.digits(run, digit, quad, half);
-          for (int digit = 0; digit < Dot::kDigits; ++digit)
-            unpacked.all_digits[run][digit][quad][half] = digits[digit];
+          Bytes parts[Dot::kParts];
+          for (int part = 0; part < Dot::kParts; ++part) parts[part] = packed.codes(run, quad, part, half);
+          for (int part = 0; part < Dot::kParts; ++part) unpacked.all_codes[run][quad][part][half] = parts[part];
         }
       }
     }
   }
 
-  // Adds one digit of one chain of a run to `totals`, times its sub-scale or its place value.
+  // Adds one chain of a run to `totals`, times its sub-scale.
   template <int kTokens, class Block>
-  static HWY_INLINE void add_chain(const Block& block, const Input* inputs, int run, int digit, int first_quad,
+  static HWY_INLINE void add_chain(const Block& block, const Input* inputs, int run, int first_quad,
                                    Total (&totals)[kTokens][2]) {
     const int first = run * kRun + first_quad * kQuad;
     const int chain = run * (kRun / kChain) + first_quad / Dot::kChainQuads;
     const int group = run * (kRun / kAffine.group) + first_quad * kQuad / kAffine.group;
     typename Dot::Sum sums[kTokens][2];
     WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
-      const int32_t start = Dot::kZero != 0 && digit == 0 ? inputs[token].starts[chain] : 0;
+      const int32_t start = Dot::kZero != 0 ? inputs[token].starts[chain] : 0;
       sums[token][0] = sums[token][1] = hn::BitCast(hn::DFromV<typename Dot::Sum>(), hn::Set(kI32, start));
     }
-    WAYRA_UNROLL for (int i = 0; i < Dot::kChainQuads; ++i) {
-      const Bytes digits[2] = {block.digits(run, digit, first_quad + i, 0),
-                               block.digits(run, digit, first_quad + i, 1)};
+    WAYRA_UNROLL for (int i = 0; i < Dot::kChainQuads * Dot::kParts; ++i) {
+      const int quad = first_quad + i / Dot::kParts;
+      const Bytes codes[2] = {block.codes(run, quad, i % Dot::kParts, 0), block.codes(run, quad, i % Dot::kParts, 1)};
       WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
-        Dot::add(sums[token], digits, broadcast_word(inputs[token].codes + first + i * kQuad));
+        Dot::add(sums[token], codes, broadcast_word(inputs[token].codes + first + i * (kQuad / Dot::kParts)));
         pin(sums[token][0], sums[token][1]);
       }
     }
     WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
-      const int place = (Dot::kDigits - 1 - digit) * Dot::kDigitBits;
-      Ints factor = Dot::factor(hn::Set(kI32, 1 << place));
-      if constexpr (kTwoLevel && !kFloatSteps) {
-        factor = block.sub_scale(group, half);
-        if (place > 0) factor = hn::BitCast(kI32, hn::ShiftLeftSame(hn::BitCast(kI16, factor), place));
-      }
+      Ints factor = Dot::factor(hn::Set(kI32, 1));
+      if constexpr (kTwoLevel && !kFloatSteps) factor = block.sub_scale(group, half);
       WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
         Total& total = totals[token][half];
         if constexpr (kFloatSteps) {
@@ -278,12 +264,8 @@ struct AffineBlocks {
     WAYRA_UNROLL for (auto& pair : totals) pair[0] = pair[1] = hn::Zero(kTotal);
     _Pragma("GCC unroll 1") for (int run = span * kRuns / kSpans; run < (span + 1) * kRuns / kSpans; ++run) {
       ahead.step();
-      WAYRA_UNROLL for (int digit = 0; digit < Dot::kDigits; ++digit) {
-        WAYRA_UNROLL for (int quad = 0; quad < kRunQuads; quad += Dot::kChainQuads) {
-          add_chain(block, inputs, run, digit, quad, totals);
-        }
-        // Loading the activations again for the next digit is cheaper than the compiler's spilling them.
-        if (Dot::kDigits > 1 && kTokens > 1) asm("" : "+r"(inputs));
+      WAYRA_UNROLL for (int quad = 0; quad < kRunQuads; quad += Dot::kChainQuads) {
+        add_chain(block, inputs, run, quad, totals);
       }
     }
     WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {

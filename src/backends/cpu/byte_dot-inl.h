@@ -1,4 +1,4 @@
-// Exact sums of products of weight codes and int8 activations, in the way that suits each instruction set.
+// Exact sums of products of weight codes and integer activations, in the way that suits each instruction set.
 #if defined(WAYRA_CPU_BYTE_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef WAYRA_CPU_BYTE_DOT_INL_H
 #undef WAYRA_CPU_BYTE_DOT_INL_H
@@ -14,44 +14,60 @@
 HWY_BEFORE_NAMESPACE();
 namespace wayra::cpu::HWY_NAMESPACE {
 
-constexpr int kMaxActivation = 127;
-
 // Sums of the activations at the first two and at the last two places of some quads.
 struct PairSums {
   int16_t first, last;
 };
 
+struct ByteActivations {
+  using Activation = int8_t;
+  static constexpr int kMaxActivation = 127;
+  static constexpr int kParts = 1;
+};
+
+template <int kCount>
+HWY_INLINE PairSums sum_pairs(const int8_t* codes) {
+  const hn::Full128<int16_t> shorts;
+  const hn::Full128<int32_t> quads;
+  auto sums = hn::Zero(shorts);
+  for (int i = 0; i < kCount; i += 16) {
+    const auto ones = hn::Set(hn::Full128<uint8_t>(), 1);
+    const hn::Full128<int8_t> bytes;
+    const auto piece =
+        kCount < 16 ? hn::ZeroExtendVector(bytes, hn::LoadU(hn::Full64<int8_t>(), codes)) : hn::LoadU(bytes, codes + i);
+    sums = hn::Add(sums, hn::SatWidenMulPairwiseAdd(shorts, ones, piece));
+  }
+  sums = hn::Add(sums, hn::BitCast(shorts, hn::Shuffle1032(hn::BitCast(quads, sums))));
+  sums = hn::Add(sums, hn::BitCast(shorts, hn::Shuffle2301(hn::BitCast(quads, sums))));
+  return std::bit_cast<PairSums>(hn::GetLane(hn::BitCast(quads, sums)));
+}
+
 // A chain sums (code - zero) * activation over kChainQuads quads. It starts from `start` of the chain's activations,
-// which accounts for the zero, and ends with a multiplication by a `factor`. A code goes in as kDigits digits.
+// which accounts for the zero, and ends with a multiplication by a `factor`. A quad goes in as kParts parts.
 #if HWY_TARGET == HWY_AVX2
 
-// AVX2 multiplies bytes into 16-bit sums of pairs. A pair saturates above 7-bit codes, so 8 bits go as two nibbles.
-// Adding the pairs may wrap, which is harmless as long as the chain's final sum fits.
+// AVX2 multiplies bytes into 16-bit sums of pairs. Adding the pairs may wrap, which is harmless as long as the chain's
+// final sum fits.
 template <Affine kAffine>
-struct ByteDot {
+struct ByteDot : ByteActivations {
   using Sum = Shorts;
-  static constexpr int kDigits = kAffine.bits > 7 ? 2 : 1;
-  static constexpr int kDigitBits = kAffine.bits / kDigits;
-  static constexpr int kZero = kAffine.zero >> (kAffine.bits - kDigitBits);  // of the top digit
-  static_assert(kZero << (kAffine.bits - kDigitBits) == kAffine.zero);
-  static constexpr unsigned kLargest = std::max(kZero, (1 << kDigitBits) - 1 - (kDigits == 1 ? kZero : 0));
+  static constexpr int kZero = kAffine.zero;
+  static constexpr unsigned kLargest = std::max(kZero, (1 << kAffine.bits) - 1 - kZero);
   static constexpr int kChainQuads =
       std::min<int>(std::min(kAffine.group, kRun) / kQuad, std::bit_floor(INT16_MAX / (2 * kMaxActivation * kLargest)));
 
-  static HWY_INLINE Bytes digit(Bytes codes, int index) {
-    if (kDigits == 1) return codes;
-    return index == 0 ? hn::ShiftRight<4>(codes) : hn::And(codes, hn::Set(kU8, 15));
-  }
+  static HWY_INLINE Bytes part(Bytes codes, int /*index*/) { return codes; }
 
-  static HWY_INLINE int32_t start(PairSums sums) {
+  static HWY_INLINE int32_t start(const int8_t* chain) {
+    const PairSums sums = sum_pairs<kChainQuads * kQuad>(chain);
     return std::bit_cast<int32_t>(
         PairSums{static_cast<int16_t>(-kZero * sums.first), static_cast<int16_t>(-kZero * sums.last)});
   }
 
   // Zen 3 runs two multiplications and then two additions 8% faster than it runs them in turns.
-  static HWY_INLINE void add(Sum (&sums)[2], const Bytes (&digits)[2], Ints activations) {
-    Sum first = hn::SatWidenMulPairwiseAdd(kI16, digits[0], hn::BitCast(kI8, activations));
-    Sum second = hn::SatWidenMulPairwiseAdd(kI16, digits[1], hn::BitCast(kI8, activations));
+  static HWY_INLINE void add(Sum (&sums)[2], const Bytes (&codes)[2], Ints activations) {
+    Sum first = hn::SatWidenMulPairwiseAdd(kI16, codes[0], hn::BitCast(kI8, activations));
+    Sum second = hn::SatWidenMulPairwiseAdd(kI16, codes[1], hn::BitCast(kI8, activations));
     pin(first, second);
     sums[0] = hn::Add(sums[0], first);
     sums[1] = hn::Add(sums[1], second);
@@ -64,29 +80,68 @@ struct ByteDot {
   }
 };
 
+// A pair of bytes saturates above 7-bit codes, so these go as 16-bit words: half a quad at a time. The activations get
+// more bits at no cost.
+template <Affine kAffine>
+  requires(kAffine.bits > 7)
+struct ByteDot<kAffine> {
+  using Sum = Ints;
+  using Activation = int16_t;
+  static constexpr int kMaxActivation = 2047;  // a total of 128 products fits, under sub-scales of up to 64
+  static constexpr int kParts = 2;
+  static constexpr int kZero = kAffine.zero;
+  static constexpr int kChainQuads = kAffine.group / kQuad;
+
+  static HWY_INLINE Bytes part(Bytes codes, int index) {
+    const auto pair = [index](int lane) { return 0x80018000U + 0x10001U * (kQuad * lane + 2 * index); };
+    const auto picks = hn::Dup128VecFromValues(hn::ScalableTag<uint32_t>(), pair(0), pair(1), pair(2), pair(3));
+    return hn::TableLookupBytesOr0(codes, hn::BitCast(kU8, picks));
+  }
+
+  static HWY_INLINE int32_t start(const int16_t* chain) {
+    Ints sums = hn::Zero(kI32);
+    for (int i = 0; i < kAffine.group; i += 2 * kLanes) {
+      sums = hn::Add(sums, hn::WidenMulPairwiseAdd(kI32, hn::LoadU(kI16, chain + i), hn::Set(kI16, -kZero)));
+    }
+    return hn::ReduceSum(kI32, sums);
+  }
+
+  static HWY_INLINE void add(Sum (&sums)[2], const Bytes (&codes)[2], Ints activations) {
+    Sum first = hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, codes[0]), hn::BitCast(kI16, activations));
+    Sum second = hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, codes[1]), hn::BitCast(kI16, activations));
+    pin(first, second);
+    sums[0] = hn::Add(sums[0], first);
+    sums[1] = hn::Add(sums[1], second);
+  }
+
+  static HWY_INLINE Ints factor(Ints value) { return value; }
+  static HWY_INLINE Ints finish(Sum sum, Ints factor) { return kAffine.two_level() ? hn::Mul(sum, factor) : sum; }
+};
+
 #else
 
 // The others sum a quad straight into 32 bits: x86 from unsigned codes, and Arm from signed ones.
 template <Affine kAffine>
-struct ByteDot {
+struct ByteDot : ByteActivations {
   using Sum = Ints;
-  static constexpr int kDigits = 1;
-  static constexpr int kDigitBits = kAffine.bits;
   static constexpr int kZero = HWY_ARCH_ARM ? 0 : kAffine.zero;
   static constexpr int kChainQuads = std::min(kAffine.group, kRun) / kQuad;
   static_assert(!HWY_ARCH_ARM || (1 << kAffine.bits) - kAffine.zero <= 128);
 
-  static HWY_INLINE Bytes digit(Bytes codes, int /*index*/) {
+  static HWY_INLINE Bytes part(Bytes codes, int /*index*/) {
     return hn::Sub(codes, hn::Set(kU8, kAffine.zero - kZero));
   }
 
-  static HWY_INLINE int32_t start(PairSums sums) { return -kZero * (sums.first + sums.last); }
+  static HWY_INLINE int32_t start(const int8_t* chain) {
+    const PairSums sums = sum_pairs<kChainQuads * kQuad>(chain);
+    return -kZero * (sums.first + sums.last);
+  }
 
-  static HWY_INLINE void add(Sum (&sums)[2], const Bytes (&digits)[2], Ints activations) {
-    const hn::ScalableTag<std::conditional_t<HWY_ARCH_ARM, int8_t, uint8_t> > codes;
+  static HWY_INLINE void add(Sum (&sums)[2], const Bytes (&codes)[2], Ints activations) {
+    const hn::ScalableTag<std::conditional_t<HWY_ARCH_ARM, int8_t, uint8_t> > bytes;
     const auto signed_bytes = hn::BitCast(kI8, activations);
-    sums[0] = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(codes, digits[0]), signed_bytes, sums[0]);
-    sums[1] = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(codes, digits[1]), signed_bytes, sums[1]);
+    sums[0] = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(bytes, codes[0]), signed_bytes, sums[0]);
+    sums[1] = hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(bytes, codes[1]), signed_bytes, sums[1]);
   }
 
   static HWY_INLINE Ints factor(Ints value) { return value; }
