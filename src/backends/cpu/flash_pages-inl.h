@@ -51,7 +51,7 @@ HWY_INLINE void widen_blocks(const std::byte* block, int64_t size, float* wide) 
   const hn::Rebind<hwy::float16_t, decltype(kF32)> halves;
   for (const float* end = wide + size; wide < end; wide += kBlock, block += Format::kBytes) {
     const auto bits = hn::Set(hn::RebindToUnsigned<decltype(halves)>(), load_unaligned<uint16_t>(block));
-    const Floats scale = hn::PromoteTo(kF32, hn::BitCast(halves, bits));
+    const Floats scale = promote_floats(hn::BitCast(halves, bits));
     const auto put = [&](Ints codes, int i)
                          HWY_ATTR { hn::Store(hn::Mul(hn::ConvertTo(kF32, codes), scale), kF32, wide + i); };
     WAYRA_UNROLL for (int i = 0; i < Format::kBytes - 2; i += kLanes) {

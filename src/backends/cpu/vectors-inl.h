@@ -49,13 +49,22 @@ HWY_INLINE Floats pinned(Floats value) {
   return value;
 }
 
+template <class Vector>
+HWY_INLINE Floats promote_floats(Vector narrow) {
+  const Floats wide = hn::PromoteTo(kF32, narrow);
+  constexpr bool kEmulated = HWY_TARGET == HWY_SSE2 || HWY_TARGET >= HWY_EMU128;
+  if constexpr (!kEmulated || !hwy::IsSame<hn::TFromV<Vector>, hwy::float16_t>()) return wide;
+  // Without an instruction for it, Highway makes large numbers of an f16's NaN and infinity.
+  return hn::Or(wide, hn::IfThenElseZero(hn::Ge(hn::Abs(wide), hn::Set(kF32, 65536)), hn::Inf(kF32)));
+}
+
 // A vector of f32, f16 or bf16 values.
 template <class Element>
 HWY_INLINE Floats load_floats(const Element* values) {
   if constexpr (hwy::IsSame<Element, float>()) {
     return hn::LoadU(kF32, values);
   } else {
-    return hn::PromoteTo(kF32, hn::LoadU(hn::Rebind<Element, decltype(kF32)>(), values));
+    return promote_floats(hn::LoadU(hn::Rebind<Element, decltype(kF32)>(), values));
   }
 }
 
