@@ -8,7 +8,7 @@ namespace wayra::cpu {
 
 // A weight matrix is a list of panels, each as many rows high as two vectors have 32-bit lanes. A panel is a list of
 // blocks along the rows. Every field of a block holds its value for all rows side by side, so a lane computes one row,
-// and no sum crosses lanes. Rows and columns beyond the matrix are zero.
+// and no sum crosses lanes. Columns beyond the matrix are zero, and the sums of rows beyond it are never used.
 
 // Weights in a block of an F32, F16 or BF16 panel, which is [weight][row].
 inline constexpr int kFloatBlock = 32;

@@ -1,5 +1,7 @@
 #include "backends/cpu/repack.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -30,8 +32,26 @@ struct RowOfBlock {
   }
 };
 
+// Rows are written four at a time, a word of each in one vector.
+using Words = uint32_t __attribute__((vector_size(kRowsTogether * sizeof(uint32_t))));
+using Sources = std::array<const uint8_t*, kRowsTogether>;
+
+// Rows are too short for the processor's own prefetching to get going.
+Prefetcher next_rows(const Sources& rows, const PanelRow& place, int64_t steps) {
+  const size_t bytes = kRowsTogether * byte_size(place.type, place.length);
+  return {rows[0] + bytes, bytes, static_cast<size_t>(steps)};
+}
+
+// From four words of each row, to each word for all rows.
+[[gnu::always_inline]] inline std::array<Words, 4> transpose(Words a, Words b, Words c, Words d) {
+  const auto low = [](Words x, Words y) { return __builtin_shufflevector(x, y, 0, 4, 1, 5); };
+  const auto high = [](Words x, Words y) { return __builtin_shufflevector(x, y, 2, 6, 3, 7); };
+  return {low(low(a, c), low(b, d)), high(low(a, c), low(b, d)), low(high(a, c), high(b, d)),
+          high(high(a, c), high(b, d))};
+}
+
 template <class Format>
-void write_block(const uint8_t* source, const RowOfBlock& target) {
+[[gnu::always_inline]] inline void write_scales(const uint8_t* __restrict source, const RowOfBlock target) {
   constexpr Affine kAffine = Format::kAffine;
   constexpr PanelFields kFields(kAffine);
   constexpr int kSubs = PanelFields::sub_count(kAffine);
@@ -47,28 +67,54 @@ void write_block(const uint8_t* source, const RowOfBlock& target) {
     target.at(kFields.sub_offsets + group / 2 * 2, 2)[group % 2] =
         std::byte(kFields.paired_subs ? sub_offset << 4 | sub_scale : sub_offset);
   }
-#pragma GCC unroll 8
-  for (int run = 0; run < kAffine.block / kRun; ++run) {
-    uint8_t codes[kRun];
-    // In halves, because small formats keep each half of a run in its own bits.
+}
+
+template <class Format>
+[[gnu::always_inline]] inline void write_run(const Sources& blocks, int run, const RowOfBlock target) {
+  constexpr Affine kAffine = Format::kAffine;
+  // In halves, because small formats keep each half of a run in its own bits.
+  alignas(Words) uint8_t codes[2][kRowsTogether][kRun / 2];
+#pragma GCC unroll 1
+  for (int row = 0; row < kRowsTogether; ++row) {
 #pragma GCC unroll 1
     for (int i = 0; i < kRun / 2; ++i) {
-      codes[i] = Format::code(source, run, i);
-      codes[kRun / 2 + i] = Format::code(source, run, kRun / 2 + i);
+      codes[0][row][i] = Format::code(blocks[row], run, i);
+      codes[1][row][i] = Format::code(blocks[row], run, kRun / 2 + i);
     }
-    uint32_t lines[kAffine.bits] = {};
+  }
+  Words lines[kAffine.bits] = {};
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const auto of_row = [&](int row) { return load_unaligned<Words>(codes[half][row]); };
+    const auto quads = transpose(of_row(0), of_row(1), of_row(2), of_row(3));
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) {
+      const CodeField low = low_field(kAffine.bits, 4 * half + i);
+      const CodeField high = high_field(kAffine.bits, 4 * half + i);
+      lines[low.line] |= (high.width > 0 ? quads[i] & low.mask() * 0x01010101U : quads[i]) << low.shift;
+      if (high.width > 0) lines[high.line] |= (quads[i] >> low.width & high.mask() * 0x01010101U) << high.shift;
+    }
+  }
 #pragma GCC unroll 8
-    for (int quad = 0; quad < kRunQuads; ++quad) {
-      auto word = load_unaligned<uint32_t>(codes + ptrdiff_t{quad} * kQuad);
-      for (const CodeField field : {low_field(kAffine.bits, quad), high_field(kAffine.bits, quad)}) {
-        if (field.width == 0) continue;
-        lines[field.line] |= (word & field.mask() * 0x01010101U) << field.shift;
-        word >>= field.width;
-      }
+  for (int line = 0; line < kAffine.bits; ++line) {
+    store_unaligned(target.at(PanelFields(kAffine).codes + (run * kAffine.bits + line) * kQuad, kQuad), lines[line]);
+  }
+}
+
+template <class Format>
+[[gnu::noinline]] void write_blocks(Sources blocks, const PanelRow& place) {
+  Prefetcher ahead = next_rows(blocks, place, place.length / Format::kAffine.block);
+  const size_t block_bytes = place.product.block_bytes;
+  RowOfBlock target{place.panel, place.product.panel_rows, place.row};
+  for (int64_t left = place.length; left > 0; left -= Format::kAffine.block, target.block += block_bytes) {
+    ahead.step();
+#pragma GCC unroll 1
+    for (int row = 0; row < kRowsTogether; ++row) {
+      write_scales<Format>(blocks[row], {target.block, target.height, target.row + row});
     }
-    for (int line = 0; line < kAffine.bits; ++line) {
-      target.set(kFields.codes + (run * kAffine.bits + line) * kQuad, lines[line]);
-    }
+#pragma GCC unroll 8
+    for (int run = 0; run < Format::kAffine.block / kRun; ++run) write_run<Format>(blocks, run, target);
+    for (const uint8_t*& block : blocks) block += Format::kBytes;
   }
 }
 
@@ -138,28 +184,53 @@ void read_quantized_row(const PanelRow& place, RowOfBlock source, float* values)
 }
 
 template <class Bits>
-void write_floats(const std::byte* source, int64_t length, RowOfBlock target) {
-  for (int64_t i = 0; i < length; ++i, target.block += target.height * sizeof(Bits)) {
-    target.set(0, load_unaligned<Bits>(source + i * sizeof(Bits)));
+void write_floats(const Sources rows, const PanelRow& place) {
+  constexpr int64_t kAtOnce = sizeof(Words) / sizeof(Bits);
+  const int64_t length = place.length;
+  const int64_t stride = place.product.panel_rows * sizeof(Bits);
+  std::byte* column = place.panel + place.row * sizeof(Bits);
+  const auto put = [&](auto values) {
+    store_unaligned(column, values);
+    column += stride;
+  };
+  Prefetcher ahead = next_rows(rows, place, ceil_div(length, kAtOnce));
+  int64_t i = 0;
+  for (; i + kAtOnce <= length; i += kAtOnce) {
+    ahead.step();
+    const auto of_row = [&](int row) { return load_unaligned<Words>(rows[row] + i * sizeof(Bits)); };
+    for (const Words words : transpose(of_row(0), of_row(1), of_row(2), of_row(3))) {
+      if constexpr (sizeof(Bits) == sizeof(uint32_t)) {
+        put(words);
+      } else {
+        using Halves = uint16_t __attribute__((vector_size(sizeof(Words) / 2)));
+        put(__builtin_convertvector(words, Halves));
+        put(__builtin_convertvector(words >> 16, Halves));
+      }
+    }
+  }
+  for (; i < length; ++i) {
+    const auto of_row = [&](int row) { return load_unaligned<Bits>(rows[row] + i * sizeof(Bits)); };
+    put(std::array{of_row(0), of_row(1), of_row(2), of_row(3)});
   }
 }
 
 }  // namespace
 
-void write_panel_row(const std::byte* source, const PanelRow& place) {
-  RowOfBlock target{place.panel, place.product.panel_rows, place.row};
-  if (place.type == Type::F32) return write_floats<uint32_t>(source, place.length, target);
-  if (!is_quantized(place.type)) return write_floats<uint16_t>(source, place.length, target);
-  const auto* block = reinterpret_cast<const uint8_t*>(source);
+void write_panel_rows(const std::byte* source, int64_t count, const PanelRow& place) {
+  const size_t row_bytes = byte_size(place.type, place.length);
+  Sources rows;
+  for (int64_t row = 0; row < kRowsTogether; ++row) {
+    rows[row] = reinterpret_cast<const uint8_t*>(source) + std::min(row, count - 1) * row_bytes;
+  }
+  if (place.type == Type::F32) return write_floats<uint32_t>(rows, place);
+  if (!is_quantized(place.type)) return write_floats<uint16_t>(rows, place);
   visit_format(place.type, [&]<class Format>(Format) {
     if constexpr (is_compact(Format::kAffine)) {
-      write_compact_row(block, place, target);
-    } else {
-      for (int64_t i = 0; i < place.length; i += Format::kAffine.block) {
-        write_block<Format>(block, RowOfBlock(target));
-        block += Format::kBytes;
-        target.block += place.product.block_bytes;
+      for (int64_t row = 0; row < count; ++row) {
+        write_compact_row(rows[row], place, {place.panel, place.product.panel_rows, place.row + row});
       }
+    } else {
+      write_blocks<Format>(rows, place);
     }
   });
 }

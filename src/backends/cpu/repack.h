@@ -8,7 +8,7 @@
 // Between a file's rows and the panels of panels.h.
 namespace wayra::cpu {
 
-// One row of a panel that began as zeros.
+// One row of a panel whose last block began as zeros.
 struct PanelRow {
   Type type;
   const Product& product;
@@ -17,7 +17,11 @@ struct PanelRow {
   int64_t row;
 };
 
-void write_panel_row(const std::byte* source, const PanelRow& place);
+// Every panel height is a multiple of this.
+inline constexpr int kRowsTogether = 4;
+
+// Writes 1 to kRowsTogether adjacent rows of the file, from a multiple of that on.
+void write_panel_rows(const std::byte* source, int64_t count, const PanelRow& place);
 
 // Gives exactly what dequantizing the file's row would.
 void read_panel_row(const PanelRow& place, float* values);

@@ -82,15 +82,19 @@ const std::byte* Weight::file_row(int64_t panel) const {
 }
 
 void Weight::write_panel(int64_t panel, std::byte* target) const {
-  const std::byte* end = file_row(panel + 1);
-  int64_t row = 0;
-  for (const std::byte* source = file_row(panel); source < end; source += row_bytes_, ++row) {
-    write_panel_row(source, {type_, product_, length_, target, row});
+  const std::byte* source = file_row(panel);
+  const int64_t rows = (file_row(panel + 1) - source) / row_bytes_;
+  for (int64_t row = 0; row < rows; row += kRowsTogether) {
+    write_panel_rows(source + row * row_bytes_, std::min<int64_t>(kRowsTogether, rows - row),
+                     {type_, product_, length_, target, row});
   }
 }
 
 ReadAhead Weight::read_ahead(int64_t matrix, int64_t first_row, int64_t end_row) const {
-  if (!panels_) return {};
+  if (!panels_) {
+    request_pages(std::span(file_ + (matrix * rows_ + first_row) * row_bytes_, (end_row - first_row) * row_bytes_));
+    return {};
+  }
   return {address() + panel_of(matrix, first_row) * panel_bytes_,
           static_cast<size_t>(ceil_div<int64_t>(end_row - first_row, product_.panel_rows) * panel_bytes_)};
 }
@@ -105,7 +109,7 @@ void Weight::multiply(int64_t matrix, int64_t row, int count, const std::byte* i
     thread_local Scratch copy;
     copy.reserve(panel_bytes_);
     for (int64_t panel = 0; panel < panels; ++panel) {
-      std::fill_n(copy.data<std::byte>(), panel_bytes_, std::byte{});
+      std::fill_n(copy.data<std::byte>() + panel_bytes_ - product_.block_bytes, product_.block_bytes, std::byte{});
       write_panel(first + panel, copy.data<std::byte>());
       product_.multiply(copy.data<std::byte>(), 1, inputs, {length_, tokens}, sums + panel * product_.panel_rows,
                         ahead);
