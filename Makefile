@@ -18,7 +18,7 @@ INSTALL = $(PYTHON) scripts/install_deps.py
 CMAKE = .deps/env/bin/cmake
 LINT = $(PYTHON) scripts/lint.py --jobs $(JOBS)
 
-.PHONY: build chat test lint tidy format clean configure-tests compiler
+.PHONY: build chat test test-aarch64 lint tidy format clean configure-tests compiler
 .NOTPARALLEL:
 
 build: compiler
@@ -34,6 +34,12 @@ test: configure-tests
 	$(CMAKE) --build --preset pinned -j $(JOBS)
 	.deps/env/bin/ctest --preset pinned -j $(JOBS)
 	PATH="$$PWD/.deps/oracles/bin:$$PATH" .deps/oracles/bin/python -m pytest
+
+test-aarch64:
+	@$(INSTALL) env
+	$(CMAKE) -S tests/aarch64 -B build/aarch64
+	$(CMAKE) --build build/aarch64 -j $(JOBS)
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/check_ops
 
 lint: configure-tests
 	@$(INSTALL) lint oracles

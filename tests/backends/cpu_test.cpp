@@ -1,4 +1,4 @@
-// The CPU kernels on each instruction set that this processor has. The shared cases reach only the best one.
+// The CPU kernels on each instruction set that this processor has. The other tests reach only the best one.
 
 #include "backends/cpu/targets.h"
 // Highway comes after the choice of targets.
@@ -12,6 +12,7 @@
 #include "graph/sampling.h"
 #include "ops/forms.h"
 #include "quant/block_format.h"
+#include "quant/convert.h"
 
 namespace wayra::harness {
 namespace {
@@ -120,6 +121,45 @@ TEST_P(CpuKernels, RepackingAddsUnderFourPercent) {
     const auto weight = device_->load_weight({.type = type, .shape = {512, 64}, .bytes = bytes});
     EXPECT_LE(weight->bytes(), bytes.size() * 104 / 100) << format_as(type);
   }
+}
+
+TEST_P(CpuKernels, SharedCases) {
+  Checker checker("cpu", GetParam().options);
+  for (const Recipe& recipe : all_recipes({})) {
+    const Verdict verdict = checker.check(recipe);
+    if (verdict.kind != Verdict::passed) report(recipe.op + " " + recipe.name, verdict.details);
+  }
+}
+
+TEST_P(CpuKernels, WeightsLeftInTheirFileGiveTheSameBits) {
+  for (const Type type : kWeightTypes) {
+    const Shape shape{std::max(3 * type_info(type).block, 70), 75, 3};
+    std::vector<std::byte> bytes(byte_size(type, shape));
+    random_blocks(type, 1, 0.04F, bytes);
+    const auto run_with = [&](bool in_place) {
+      const auto weight = device_->load_weight({"stack", type, shape, bytes, nullptr, in_place, in_place});
+      EXPECT_EQ(weight->address() == nullptr, in_place);
+      return run_on(*device_, Phase::prefill, [&](Case& c) {
+        const Tensor stack = c.graph().external(*weight, type, shape);
+        c.check("products", matmul(stack, c.random({shape[0], 18, 3})), kExact);
+        c.check("rows", get_rows(stack, c.integers({2, 3}, {0, 74, 16, 75, 3, 63})), kExact);
+      });
+    };
+    expect_alike(fmt::format("{}", type), run_with(true), run_with(false));
+  }
+}
+
+TEST_P(CpuKernels, SlotsOutsideTheStatesAreErrors) {
+  const auto convolve = [&](int32_t load, int32_t save, int32_t end) {
+    run_on(*device_, Phase::decode, [&](Case& c) {
+      const Recurrence<Tensor> batch{c.integers({0, end}), c.integers({load}), c.integers({save})};
+      c.check("output", short_convolution(c.random(8), c.random({4, 8}), batch, c.random({8, 3, 2})), kExact);
+    });
+  };
+  EXPECT_NO_THROW(convolve(1, 1, 1));
+  EXPECT_THROW(convolve(2, 1, 1), Error);
+  EXPECT_THROW(convolve(1, 2, 1), Error);
+  EXPECT_THROW(convolve(1, 1, 2), Error);
 }
 
 TEST_P(CpuKernels, Attention) {

@@ -108,6 +108,8 @@ int32_t sum_words(const int32_t* words, size_t count) {
   return hn::ReduceSum(kI32, sum);
 }
 
+const char* instruction_set() { return hwy::TargetName(HWY_TARGET); }
+
 }  // namespace wayra::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -120,6 +122,7 @@ HWY_EXPORT(add_scaled);
 HWY_EXPORT(narrow_to_f16);
 HWY_EXPORT(sample_logits);
 HWY_EXPORT(sum_words);
+HWY_EXPORT(instruction_set);
 
 void normalize(const step::ScaledNorm& norm, const float* x, int64_t count, float* y) {
   HWY_DYNAMIC_DISPATCH(normalize)(norm, x, count, y);
@@ -141,7 +144,7 @@ int32_t sample_logits(const float* logits, int64_t count, const SampleSettings& 
 
 int32_t sum_words(const int32_t* words, size_t count) { return HWY_DYNAMIC_DISPATCH(sum_words)(words, count); }
 
-const char* instruction_set() { return hwy::TargetName(hwy::SupportedAndGeneratedTargets().front()); }
+const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(instruction_set)(); }
 
 }  // namespace wayra::cpu
 #endif
