@@ -92,8 +92,15 @@ bool has_dense_halves(const AttentionParameters& p) {
 // Groups for the query heads, as heads_of_group counts them.
 int count_head_groups(const AttentionParameters& p, int most) { return p.heads / p.share * ceil_div(p.share, most); }
 
-// Shared memory is given in few sizes, as each is a variant.
-int query_words(const AttentionParameters& p, int heads) { return heads * (p.keys.count <= 128 ? 128 : kMaxHeadSize); }
+constexpr int kMaxFusedSize = 256;  // of heads whose key and value fit beside all else that a decoding group keeps
+
+// For `heads` queries, and the key and value if there are any. There are few sizes, as each is a variant.
+int prepared_words(const AttentionParameters& p, int heads, const Limits& limits) {
+  const int64_t size = std::max(p.keys.count, p.values.count);
+  if (limits.software) return (kMaxGroupHeads + 2) * kMaxHeadSize;
+  if (size <= kMaxFusedSize) return (heads + 2) * (size <= 128 ? 128 : kMaxFusedSize);
+  return (heads + (p.k.data.bits == Address::kUnset ? 0 : 2)) * kMaxHeadSize;
+}
 
 void launch_decode(Planner& planner, AttentionParameters p, const Mode& mode) {
   constexpr int kMostSplits = 64;
@@ -106,7 +113,7 @@ void launch_decode(Planner& planner, AttentionParameters p, const Mode& mode) {
     p.partials = planner.workspace(sizeof(float) * p.tokens * p.heads * p.splits * (p.values.count + 2));
   const bool halves = has_dense_halves(p);
   const int words =
-      2 * kMaxGroupHeads + std::max(heads * (threads + 2 * kPageKeys) + query_words(p, heads), 9 * threads);
+      2 * kMaxGroupHeads + std::max(heads * (threads + 2 * kPageKeys) + prepared_words(p, heads, limits), 9 * threads);
   planner.launch({"attention_decode", threads, words, {halves, heads, halves && !limits.software ? 4 : 1}},
                  {p.splits, groups, p.tokens}, p);
   if (p.splits > 1) planner.launch({"attention_merge", kLeastThreads}, {p.heads, p.tokens, 1}, p);
@@ -149,7 +156,7 @@ Placed launch_prepare(Planner& planner, AttentionParameters p, const step::SelfA
   const Placed queries = make_temporary(planner, Type::F32, step.q.shape);
   p.result = view_of(queries);
   const auto launch = [&] {
-    planner.launch({"attention_prepare", 64, kNormWords + query_words(p, kMaxGroupHeads)},
+    planner.launch({"attention_prepare", kPairLanes, kNormWords + prepared_words(p, kMaxGroupHeads, planner.limits())},
                    {p.tokens, count_head_groups(p, kMaxGroupHeads), 1}, p);
   };
   if (is_float(step.key_cache.type) && is_float(step.value_cache.type)) {
@@ -193,9 +200,12 @@ void plan_attention(Planner& planner, const step::SelfAttention& step, const Mod
     whole.halves = step.rope->op.pairing == op::Rope::Pairing::halves;
     whole.magnitude = step.rope->op.magnitude;
   }
-  // One launch does both if the group that appends a key is the only one to read it.
-  if (decodes(whole, mode) && whole.tokens == whole.sequences && whole.share <= kMaxGroupHeads && !mode.deterministic &&
-      is_float(step.key_cache.type) && is_float(step.value_cache.type)) {
+  const auto can_fuse = [](const Operand& cache) {
+    return is_float(cache.type) && cache.shape[0] % 8 == 0 && cache.shape[0] <= kMaxFusedSize;
+  };
+  // One launch does both if no token reads another's key.
+  if (decodes(whole, mode) && whole.tokens == whole.sequences && !mode.deterministic && can_fuse(step.key_cache) &&
+      can_fuse(step.value_cache)) {
     return launch_decode(planner, whole, mode);
   }
   plain.q = source_of(launch_prepare(planner, whole, step));

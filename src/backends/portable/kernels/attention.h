@@ -7,6 +7,7 @@ FIXED(kPageKeys, 64);  // kPageTokens
 FIXED(kMaxHeadSize, 576);
 FIXED(kMaxGroupHeads, 8);  // query heads of one cache head that a group prepares, or decodes
 FIXED(kNormLanes, 16);     // threads that sum the squares of a head
+FIXED(kPairLanes, 64);     // and that turn it
 FIXED(kNormWords, (kMaxGroupHeads + 1) * kNormLanes);
 
 FIXED(kPromptThreads, 128);

@@ -117,19 +117,37 @@ FUNCTION vec2 turned_pair(HeadSource source, int size, Turn turn, vec2 x, Shared
   return vec2(fma(x.x, turn.cosine, -x.y * turn.sine), fma(x.y, turn.cosine, x.x * turn.sine));
 }
 
-FUNCTION vec2 pair_at(Address head, Turn turn) { return vec2(load_f32(head, turn.first), load_f32(head, turn.second)); }
+// Heads in shared memory, `pitch` words apart: the value, the key, and then the queries.
+STRUCT(Prepared) {
+  Shared value, key, queries;
+  int pitch;
+};
 
-FUNCTION void append(Row row, int i, float x) {
-  store_bits(row, i, narrow(row.coding == kAsF16 ? int(kAsFiniteF16) : row.coding, float_to_bits(x)));
+// The first two take room only if there is a key.
+FUNCTION Prepared prepared_at(AttentionParameters p, Shared place) {
+  Prepared prepared;
+  prepared.pitch = (int(p.keys.count) + 7) & ~7;
+  prepared.value = place;
+  prepared.key = place + (is_null(p.k.data) ? 0 : (int(p.values.count) + 7) & ~7);
+  prepared.queries = prepared.key + (is_null(p.k.data) ? 0 : prepared.pitch);
+  return prepared;
 }
 
-// The key's come after those of kMaxGroupHeads queries.
-FUNCTION void sum_squares(AttentionParameters p, Heads heads, int token, bool appends, Shared squares) {
-  ROLLED for (int i = thread_index(); i < kNormWords; i += group_size()) {
-    const int index = i / kNormLanes;
-    if (index == kMaxGroupHeads ? !appends : index >= heads.count) continue;
-    const Address head =
-        index < heads.count ? head_at(p.q, heads.first + index, token) : head_at(p.k, heads.cache_head, token);
+FUNCTION uint cache_bits(PlainView cache, float x) {
+  return narrow(cache.coding == kAsF16 ? int(kAsFiniteF16) : cache.coding, float_to_bits(x));
+}
+
+FUNCTION uint as_cached(PlainView cache, float x) { return widen(cache.coding, cache_bits(cache, x)); }
+
+// Index -1 is the key.
+FUNCTION Address query_or_key(AttentionParameters p, Heads heads, int index, int token) {
+  return index < 0 ? head_at(p.k, heads.cache_head, token) : head_at(p.q, heads.first + index, token);
+}
+
+FUNCTION void sum_squares(AttentionParameters p, Heads heads, int first, int token, Shared squares) {
+  ROLLED for (int i = (first + 1) * kNormLanes + thread_index(); i < (heads.count + 1) * kNormLanes;
+              i += group_size()) {
+    const Address head = query_or_key(p, heads, i / kNormLanes - 1, token);
     float sum = 0.0f;
     for (int j = i % kNormLanes; j < int(p.keys.count); j += kNormLanes)
       sum = fma(load_f32(head, j), load_f32(head, j), sum);
@@ -137,40 +155,44 @@ FUNCTION void sum_squares(AttentionParameters p, Heads heads, int token, bool ap
   }
 }
 
-// Norms and turns `most` query heads into `queries`, `pitch` words apart; those past heads.count repeat the last.
-// If it `appends`, does the same to the key and writes it and the value into caches of floats. Uses kNormWords at
-// `squares`.
-FUNCTION void prepare_heads(AttentionParameters p, Heads heads, int most, int token, int position, bool appends,
-                            Shared queries, int pitch, Shared squares) {
+// Norms and turns the queries. `with_key`, it does the same to the key, and rounds it and the value as their caches of
+// floats would. Uses kNormWords at `squares`.
+FUNCTION void prepare_heads(AttentionParameters p, Heads heads, int token, int position, bool with_key,
+                            Prepared prepared, Shared squares) {
   const int size = int(p.keys.count);
-  if (!is_null(p.q.norm_weight) || !is_null(p.k.norm_weight)) sum_squares(p, heads, token, appends, squares);
+  const int first = with_key ? -1 : 0;
+  if (!is_null(p.q.norm_weight) || !is_null(p.k.norm_weight)) sum_squares(p, heads, first, token, squares);
   group_barrier();
-  const int slot = !appends || is_null(p.slots) ? token : load_i32(p.slots, token);
-  const bool writes = appends && slot >= 0 && slot >> 6 < p.cache_pages;
-  ROLLED for (int pair = thread_index(); 2 * pair < size; pair += group_size()) {
+  const int own = first + thread_index() / kPairLanes;
+  ROLLED for (int pair = thread_index() % kPairLanes; 2 * pair < size && own < heads.count; pair += kPairLanes) {
     const Turn turn = turn_of(p, pair, position);
-    vec2 x[kMaxGroupHeads];
-    UNROLL for (int h = 0; h < kMaxGroupHeads; ++h) {
-      if (h < most) x[h] = pair_at(head_at(p.q, heads.first + min(h, heads.count - 1), token), turn);
-    }
-    if (writes) {
-      const vec2 key = turned_pair(p.k, size, turn, pair_at(head_at(p.k, heads.cache_head, token), turn),
-                                   squares + kMaxGroupHeads * kNormLanes);
-      const Row row = row_at(p.keys, slot & (kPageKeys - 1), heads.cache_head, slot >> 6, true);
-      append(row, turn.first, key.x);
-      append(row, turn.second, key.y);
-    }
-    UNROLL for (int h = 0; h < kMaxGroupHeads; ++h) {
-      if (h >= most) continue;
-      const vec2 query = turned_pair(p.q, size, turn, x[h], squares + min(h, heads.count - 1) * kNormLanes);
-      set_shared_f32(queries, h * pitch + turn.first, query.x);
-      set_shared_f32(queries, h * pitch + turn.second, query.y);
+    ROLLED for (int index = own; index < heads.count; index += group_size() / kPairLanes) {
+      HeadSource source = p.q;
+      if (index < 0) source = p.k;
+      const Address head = query_or_key(p, heads, index, token);
+      const vec2 x = turned_pair(source, size, turn, vec2(load_f32(head, turn.first), load_f32(head, turn.second)),
+                                 squares + (index + 1) * kNormLanes);
+      const Shared into = prepared.queries + index * prepared.pitch;
+      set_shared_u32(into, turn.first, index < 0 ? as_cached(p.keys, x.x) : float_to_bits(x.x));
+      set_shared_u32(into, turn.second, index < 0 ? as_cached(p.keys, x.y) : float_to_bits(x.y));
     }
   }
-  // From the other end of the group, whose threads have no pair.
-  ROLLED for (int i = group_size() - 1 - thread_index(); writes && i < int(p.values.count); i += group_size()) {
-    append(row_at(p.values, slot & (kPageKeys - 1), heads.cache_head, slot >> 6, true), i,
-           load_f32(head_at(p.v, heads.cache_head, token), i));
+  // From the other end of the group, whose threads may have no head.
+  ROLLED for (int i = group_size() - 1 - thread_index(); with_key && i < int(p.values.count); i += group_size()) {
+    set_shared_u32(prepared.value, i, as_cached(p.values, load_f32(head_at(p.v, heads.cache_head, token), i)));
   }
-  memory_barrier();
+  group_barrier();
+}
+
+FUNCTION void append_row(PlainView cache, int slot, int head, Shared row) {
+  ROLLED for (int i = group_size() - 1 - thread_index(); i < int(cache.count); i += group_size()) {
+    store_bits(row_at(cache, slot & (kPageKeys - 1), head, slot >> 6, true), i, cache_bits(cache, shared_f32(row, i)));
+  }
+}
+
+// Of the groups that have prepared a key, that with the cache head's first query writes it.
+FUNCTION void append_heads(AttentionParameters p, Heads heads, int slot, Prepared prepared) {
+  if (heads.first != heads.cache_head * p.share || slot < 0 || slot >> 6 >= p.cache_pages) return;
+  append_row(p.keys, slot, heads.cache_head, prepared.key);
+  append_row(p.values, slot, heads.cache_head, prepared.value);
 }

@@ -148,7 +148,9 @@ FUNCTION float group_offset(Format f, float offset, uint details) {
 
 FUNCTION Run decode_run(Format f, Address codebook, PackedRun packed, int run) {
   const int place = detail_bit(f, run) & 31;
-  uint details = low_bits(packed.details.x >> place | packed.details.y << 1 << (31 - place), f.detail_bits);
+  const int spilled = max(place + f.detail_bits - 32, 0);
+  uint details = low_bits(packed.details.x >> place, f.detail_bits);
+  details |= low_bits(packed.details.y, spilled) << (f.detail_bits - spilled);
   if (f.sign_bits == 7) details |= grid_signs(f, packed) >> 28 << f.detail_bits;
   const uint second = details >> (f.run_groups - 1) * f.sub_bits;
   const vec2 scales = unpack_halves(packed.scale >> (scale_bit(f, run) & 31));
