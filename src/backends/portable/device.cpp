@@ -84,7 +84,9 @@ class PortableExecutable final : public Executable {
 class PortableDevice final : public Device {
  public:
   PortableDevice(std::unique_ptr<Driver> driver, const DeviceOptions& options)
-      : driver_(std::move(driver)), options_(options), heap_(*driver_) {}
+      : driver_(std::move(driver)), options_(options), limits_(driver_->limits()), heap_(*driver_) {
+    if (options.baseline_gpu) limits_.software = false;
+  }
 
   DeviceInfo info() const override {
     DeviceInfo result = driver_->info();
@@ -110,13 +112,12 @@ class PortableDevice final : public Device {
     return driver_->download(address_of(buffer) + static_cast<i64>(offset), bytes);
   }
 
-  bool supports(const Step& step) const override { return is_supported(step, driver_->limits()); }
+  bool supports(const Step& step) const override { return is_supported(step, limits_); }
 
   std::unique_ptr<Executable> compile(const Program& program) override {
     pool_.reset();  // loading is over, as a rule
     const auto lowered = [&] {
-      return lower(program, driver_->limits(), options_.deterministic,
-                   workspace_ ? address_of(*workspace_) : Address{0});
+      return lower(program, limits_, options_.deterministic, workspace_ ? address_of(*workspace_) : Address{0});
     };
     LoweredProgram result = lowered();
     if (const size_t had = workspace_ ? workspace_->bytes() : 0; result.workspace_bytes > had) {
@@ -148,6 +149,7 @@ class PortableDevice final : public Device {
  private:
   std::unique_ptr<Driver> driver_;
   DeviceOptions options_;
+  Limits limits_;
   Heap heap_;
   std::shared_ptr<Memory> workspace_;
   std::unique_ptr<ThreadPool> pool_;
