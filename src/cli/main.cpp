@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "device/registry.h"
+#include "hub/environment.h"
 
 namespace {
 
@@ -30,6 +32,7 @@ std::vector<std::string> arguments_to_parse(const CLI::App& app, std::vector<std
 }
 
 int run_command(int argc, char** argv) {
+  wayra::keep_programs_in(wayra::hub::user_cache_path("wayra"));
   CLI::App app("Runs GGUF and Hugging Face language models.", "wayra");
   app.set_version_flag("--version", WAYRA_VERSION);
   app.footer("Flags of several letters may be written with one dash, as in llama.cpp: -hf, -dev, -ngl.");

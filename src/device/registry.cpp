@@ -25,6 +25,11 @@ std::filesystem::path own_file() {
   return std::filesystem::canonical(object != nullptr && *object->l_name != 0 ? object->l_name : "/proc/self/exe");
 }
 
+std::filesystem::path& program_folder() {
+  static std::filesystem::path folder;
+  return folder;
+}
+
 // A module is never unloaded: its devices, and the exceptions it throws, may outlive any caller.
 const Backend* load_module(std::string_view name) {
   const auto path = own_file().parent_path().parent_path() / "lib" / fmt::format("libwayra-{}.so", name);
@@ -32,6 +37,8 @@ const Backend* load_module(std::string_view name) {
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = module != nullptr ? dlsym(module, "wayra_backend") : nullptr;
   if (entry == nullptr) fail("{}", dlerror());
+  if (void* keep = dlsym(module, "wayra_keep_programs_in"))
+    reinterpret_cast<void (*)(const char*)>(keep)(program_folder().c_str());
   return reinterpret_cast<const Backend* (*)()>(entry)();
 }
 
@@ -107,6 +114,8 @@ std::unique_ptr<Device> open_device(std::string_view name, const DeviceOptions& 
           "there is no device {}; the last is {}{}", name, entry->name, found.devices - 1);
   return found.backend->open(index, options);
 }
+
+void keep_programs_in(const std::filesystem::path& folder) { program_folder() = folder; }
 
 DeviceSurvey survey_devices() {
   DeviceSurvey survey;

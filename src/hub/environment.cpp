@@ -37,12 +37,9 @@ fs::path expanded(const std::string& path) {
 // The path that one of `names` gives, or else `leaf` in the Hugging Face home.
 fs::path setting_path(std::initializer_list<const char*> names, std::string_view leaf) {
   if (const std::string own = variable(names); !own.empty()) return expanded(own);
-  std::string home = variable({"HF_HOME"});
-  if (home.empty()) {
-    const std::string caches = variable({"XDG_CACHE_HOME"});
-    home = (caches.empty() ? "~/.cache" : caches) + "/huggingface";
-  }
-  return expanded(fmt::format("{}/{}", home, leaf));
+  const std::string home = variable({"HF_HOME"});
+  return home.empty() ? user_cache_path(fmt::format("huggingface/{}", leaf))
+                      : expanded(fmt::format("{}/{}", home, leaf));
 }
 
 bool bypasses_proxy(const Url& url) {
@@ -61,6 +58,11 @@ bool bypasses_proxy(const Url& url) {
 }
 
 }  // namespace
+
+fs::path user_cache_path(std::string_view leaf) {
+  const std::string caches = variable({"XDG_CACHE_HOME"});
+  return expanded(fmt::format("{}/{}", caches.empty() ? "~/.cache" : caches, leaf));
+}
 
 Url endpoint() {
   const std::string text(trimmed(variable({"HF_ENDPOINT"})));

@@ -97,7 +97,7 @@ class OpenClDriver final : public portable::Driver {
       : hardware_(describe_hardware(index, options)),
         context_(make_context(hardware_)),
         queue_(make_queue(hardware_, context_.get())),
-        compiler_(hardware_, context_.get(), portable::program_cache(options, "opencl")),
+        compiler_(hardware_, context_.get(), portable::program_cache("opencl")),
         transfers_(hardware_.info.name, context_.get(), queue_.get()) {}
 
   ~OpenClDriver() override { clFinish(queue_.get()); }

@@ -1,10 +1,8 @@
 #include "backends/portable/program_cache.h"
 
-#include <pwd.h>
-#include <unistd.h>
-
 #include <array>
 #include <cstring>
+#include <mutex>
 
 #include "base/atomic_file.h"
 #include "base/error.h"
@@ -19,6 +17,11 @@ using Seal = std::array<uint64_t, 2>;
 Seal seal(std::string_view recipe, std::span<const std::byte> program) {
   const std::hash<std::string_view> hash;
   return {hash(recipe), hash({reinterpret_cast<const char*>(program.data()), program.size()})};
+}
+
+std::filesystem::path& folder_of_caches() {
+  static std::filesystem::path folder;
+  return folder;
 }
 
 }  // namespace
@@ -54,9 +57,14 @@ void ProgramCache::store(std::string_view name, std::string_view recipe, std::sp
   }
 }
 
-ProgramCache program_cache(const DeviceOptions& /*options*/, std::string_view api) {
-  const passwd* user = getpwuid(getuid());
-  return ProgramCache(user != nullptr ? std::filesystem::path(user->pw_dir) / ".cache/wayra" / api : "");
+ProgramCache program_cache(std::string_view api) {
+  return ProgramCache(folder_of_caches().empty() ? std::filesystem::path() : folder_of_caches() / api);
 }
 
 }  // namespace wayra::portable
+
+// The registry calls this when it loads the module.
+extern "C" void wayra_keep_programs_in(const char* folder) {
+  static std::once_flag once;
+  std::call_once(once, [&] { wayra::portable::folder_of_caches() = folder; });
+}

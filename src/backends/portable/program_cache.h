@@ -7,8 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "device/device.h"
-
 namespace wayra::portable {
 
 // Compiled programs on disk, a file for each. Any number of processes may share the folder. A folder that cannot be
@@ -28,7 +26,7 @@ class ProgramCache {
   std::filesystem::path folder_;
 };
 
-// The cache of one GPU API: "opencl".
-ProgramCache program_cache(const DeviceOptions& options, std::string_view api);
+// The cache of one GPU API: "opencl". See keep_programs_in in device/registry.h.
+ProgramCache program_cache(std::string_view api);
 
 }  // namespace wayra::portable

@@ -47,7 +47,7 @@ class VulkanDriver final : public portable::Driver {
       : gpu_(usable_hardware().at(index), fmt::format("vulkan{}", index)),
         info_(info_of(gpu_)),
         limits_(limits_of(gpu_, info_, options)),
-        pipelines_(gpu_, limits_.subgroup_width, portable::program_cache(options, "vulkan")),
+        pipelines_(gpu_, limits_.subgroup_width, portable::program_cache("vulkan")),
         queue_(gpu_) {}
 
   const DeviceInfo& info() const override { return info_; }
