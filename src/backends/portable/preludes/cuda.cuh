@@ -17,7 +17,6 @@ FUNCTION int group_index(int axis) { return axis == 0 ? blockIdx.x : axis == 1 ?
 FUNCTION int group_count(int axis) { return axis == 0 ? gridDim.x : axis == 1 ? gridDim.y : gridDim.z; }
 FUNCTION i64 flat_group() { return i64{group_index(1)} * group_count(0) + group_index(0); }
 FUNCTION void group_barrier() { __syncthreads(); }
-FUNCTION void memory_barrier() { __syncthreads(); }
 
 FUNCTION uint shared_atomic_add(Shared s, int i, uint value) { return atomicAdd(s + i, value); }
 FUNCTION uint shuffle(uint value, int lane) { return __shfl_sync(~0U, value, lane); }

@@ -41,7 +41,6 @@ typedef local uint* Shared;
 #define group_count(axis) ((int)get_num_groups(axis))
 #define flat_group() (i64(group_index(1)) * group_count(0) + group_index(0))
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
-#define memory_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 #define float_to_bits(x) as_uint(x)
 #define bits_to_float(x) as_float(x)

@@ -31,7 +31,6 @@ FUNCTION int group_index(int axis) { return static_cast<int>(item().get_group(2 
 FUNCTION int group_count(int axis) { return static_cast<int>(item().get_group_range(2 - axis)); }
 FUNCTION i64 flat_group() { return i64{group_index(1)} * group_count(0) + group_index(0); }
 FUNCTION void group_barrier() { sycl::group_barrier(item().get_group()); }
-FUNCTION void memory_barrier() { group_barrier(); }
 
 FUNCTION uint shared_atomic_add(Shared s, int i, uint value) {
   return sycl::atomic_ref<uint, sycl::memory_order::relaxed, sycl::memory_scope::work_group>(s[i]).fetch_add(value);

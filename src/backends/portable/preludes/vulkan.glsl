@@ -47,10 +47,6 @@ layout(local_size_x = THREADS) in;
 #define group_count(axis) int(gl_NumWorkGroups[axis])
 #define flat_group() (i64(group_index(1)) * group_count(0) + group_index(0))
 #define group_barrier() barrier()
-void memory_barrier() {
-  groupMemoryBarrier();
-  barrier();
-}
 
 #define float_to_bits floatBitsToUint
 #define bits_to_float uintBitsToFloat
