@@ -49,6 +49,7 @@ class SpeedTest {
 
   Workload workload_;
   int32_t vocabulary_;
+  int warm_up_steps_;
   Engine engine_;
   std::vector<Stream> streams_;
   std::minstd_rand random_{1};  // every run reads the same tokens
