@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -33,6 +34,32 @@ def mean_divergence(output: str) -> float:
     return float(found[1])
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """A quantized model, the same weights in F32, and what llama.cpp's arithmetic adds."""
+
+    quantized: Path
+    expanded: Path
+    compare: list[object]  # the arguments with which `perplexity` measures against the F32 run
+    peer: float
+
+
+def make_baseline(
+    wayra: Path, floats: Path, mix: str, text: Path, folder: Path, context: int, chunks: int, threads: int
+) -> Baseline:
+    """Quantizes the GGUF file `floats`, and leaves its files in `folder`."""
+    quantized, expanded, logits = (folder / name for name in ("quantized.gguf", "expanded.gguf", "logits"))
+    run("llama-quantize", floats, quantized, mix, threads)
+    run(wayra, "quantize", "--allow-requantize", quantized, expanded, "F32")
+    shared = ["-c", context, "-t", threads, "--kl-divergence-base", logits]
+    exact = ["-dev", "cpu", "-ctk", "f32", "-ctv", "f32"]
+    run(wayra, "perplexity", "-m", expanded, "-f", text, "--chunks", chunks, *exact, *shared)
+    compare = ["-m", quantized, "--kl-divergence", *shared]
+    # From 32 rows on, a llama.cpp built with BLAS expands the weights to f32 instead of running its own kernels.
+    peer = mean_divergence(run("llama-perplexity", "--no-warmup", "-ub", 16, *compare))
+    return Baseline(quantized, expanded, compare, peer)
+
+
 def divergences(
     wayra: Path,
     floats: Path,
@@ -45,17 +72,9 @@ def divergences(
 ) -> dict[str, float]:
     """The mean KL divergence from f32 of llama.cpp and of each device, once the GGUF file `floats` is quantized."""
     with tempfile.TemporaryDirectory() as folder:
-        quantized, expanded, logits = (Path(folder) / name for name in ("quantized.gguf", "expanded.gguf", "logits"))
-        run("llama-quantize", floats, quantized, mix, threads)
-        run(wayra, "quantize", "--allow-requantize", quantized, expanded, "F32")
-        shared = ["-c", context, "-t", threads, "--kl-divergence-base", logits]
-        exact = ["-dev", "cpu", "-ctk", "f32", "-ctv", "f32"]
-        run(wayra, "perplexity", "-m", expanded, "-f", text, "--chunks", chunks, *exact, *shared)
-        compare = ["-m", quantized, "--kl-divergence", *shared]
-        # From 32 rows on, a llama.cpp built with BLAS expands the weights to f32 instead of running its own kernels.
-        outputs = {PEER: run("llama-perplexity", "--no-warmup", "-ub", 16, *compare)}
-        outputs |= {device: run(wayra, "perplexity", "-dev", device, *compare) for device in devices}
-    return {engine: mean_divergence(output) for engine, output in outputs.items()}
+        base = make_baseline(wayra, floats, mix, text, Path(folder), context, chunks, threads)
+        found = {device: mean_divergence(run(wayra, "perplexity", "-dev", device, *base.compare)) for device in devices}
+    return {PEER: base.peer} | found
 
 
 def main() -> int:

@@ -66,6 +66,7 @@ int main(int argc, char** argv) try {
   app.add_option("--decode", job.decode, "How many of the last tokens are fed as decode steps");
   app.add_option("--first-output", job.first_output, "The first position whose logits are wanted");
   app.add_option("--threads", job.options.threads);
+  app.add_option("--subgroup-width", job.options.subgroup_width);
   app.add_flag("!--no-pdl", job.options.pdl);
   app.add_flag("--baseline-gpu", job.options.baseline_gpu);
   app.add_flag("--deterministic", job.options.deterministic);
