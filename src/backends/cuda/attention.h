@@ -1,6 +1,6 @@
 #pragma once
 
-// The kernels that carry out step::SelfAttention over an F16 cache.
+// The kernels that carry out step::SelfAttention over an F16 cache, and op::Attention over any.
 
 #include <cstddef>
 #include <cstdint>
@@ -9,39 +9,69 @@
 
 namespace wayra::cuda {
 
-inline constexpr int kMaxHeadSize = 128;
+inline constexpr int kMaxKeySize = 576;
+inline constexpr int kMaxValueSize = 512;
+inline constexpr int kMaxCommonHeadSize = 128;
 
-// A step::SelfAttention with its addresses resolved.
+// Either step with its addresses resolved.
 struct AttentionArguments {
   struct Source {
     const float* values = nullptr;
-    int64_t token_stride = 0;
+    int64_t token_stride = 0, head_stride = 0;
     RowNorm norm;
   };
 
-  Source q, k, v;
-  int head_size = 0, heads = 0, cache_heads = 0, tokens = 0, sequence_count = 0;
-  int group = 0;  // query heads for each cache head
+  // Its rows are evenly spaced.
+  struct Cache {
+    std::byte* data = nullptr;
+    Type type = Type::F16;
+    int size = 0;
+    int row_bytes = 0;
+  };
+
+  Source q, k, v;   // k and v have no values where nothing is appended
+  Cache caches[2];  // keys, then values
+  int heads = 0, cache_heads = 0, tokens = 0, sequence_count = 0;
+  int group = 0;           // query heads for each cache head
+  bool may_split = false;  // a sequence among blocks
   op::Attention op{};
+  const float* sinks = nullptr;
   op::Rope rope{};
   const float* frequencies = nullptr;
   int pairs = 0;  // that RoPE turns
-  uint16_t* key_cache = nullptr;
-  uint16_t* value_cache = nullptr;
   const int32_t* slots = nullptr;
   Sequences<const int32_t*> sequences{};
   float* output = nullptr;
   PackedRows packed_output;  // written instead of `output` if it has data; see can_pack_heads
 
-  int padded_head_size() const { return head_size <= 64 ? 64 : kMaxHeadSize; }
-  bool can_pack_heads() const { return head_size == padded_head_size() && heads * head_size % kSliceColumns == 0; }
+  WAYRA_PORTABLE int key_size() const { return caches[0].size; }
+  WAYRA_PORTABLE int value_size() const { return caches[1].size; }
+  WAYRA_PORTABLE bool appends() const { return k.values != nullptr; }
+
+  // The usual heads have kernel instances that spend no registers on the other cases.
+  bool is_common() const {
+    return key_size() <= kMaxCommonHeadSize && value_size() <= kMaxCommonHeadSize && op.soft_cap == 0 &&
+           caches[0].type == Type::F16 && caches[1].type == Type::F16;
+  }
+
+  int padded_size() const {
+    const int size = std::max(key_size(), value_size());
+    return size <= 64 && is_common() ? 64 : size <= 128 ? 128 : size <= 256 ? 256 : kMaxKeySize;
+  }
+
+  bool can_pack_heads() const {
+    return is_common() && value_size() == padded_size() && heads * value_size() % kSliceColumns == 0;
+  }
 };
 
-// Generated tokens, in one kernel. Where a sequence has more than one, prepare_heads must have appended them.
+// Causal attention with a block for each token, which suits generated ones. It appends only if each sequence has one
+// token; otherwise prepare_heads must have.
+inline bool suits_decode_kernel(const op::Attention& op, int64_t tokens) { return op.causal && tokens <= kMaxGridRows; }
 size_t decode_mailbox_bytes(const Gpu& gpu, const AttentionArguments& attention);
 Launch decode_attention(const Gpu& gpu, const AttentionArguments& attention, std::byte* mailboxes);
 
 // Any batch, in two kernels: the first appends to the cache and leaves the queries in the workspace.
+bool fits_prefill(const Gpu& gpu, const AttentionArguments& attention);
 size_t prefill_workspace_bytes(const AttentionArguments& attention);
 Launch prepare_heads(const Gpu& gpu, const AttentionArguments& attention, std::byte* workspace);
 Launch prefill_attention(const Gpu& gpu, const AttentionArguments& attention, std::byte* workspace);

@@ -38,6 +38,7 @@ Gpu open_gpu(int index, const DeviceOptions& options) {
   if (options.baseline_gpu) {
     gpu.block_shared_bytes = std::min(gpu.block_shared_bytes, kTuringSharedBytes);
   } else {
+    gpu.tf32 = features.sm80;
     gpu.bulk_copies = features.sm90;
     gpu.wgmma = features.wgmma;
     gpu.pdl = features.sm90 && options.pdl;

@@ -52,6 +52,15 @@ int gemm_row_groups(const LinearArguments& linear, int end) {
   return groups;
 }
 
+int expert_tile_tokens(const Gpu& gpu, const LinearArguments& linear, double tokens) {
+  // Most experts should fit one tile, but the last of several is half empty, which makes wide ones dear.
+  constexpr double kSpread = 1.5;
+  constexpr int kNarrowTile = 64;
+  const int wanted = static_cast<int>(kSpread * tokens) + 1;
+  return tile_for(gpu, linear,
+                  tokens < 1.5 * kNarrowTile && linear.has_common_formats() ? std::min(wanted, kNarrowTile) : wanted);
+}
+
 GemmPlan plan_gemm(const Gpu& gpu, const LinearArguments& linear, Phase phase) {
   const int tile = tile_for(gpu, linear, linear.tokens);
   // The split sets the order of a token's sums, so results that repeat need one that ignores the batch.

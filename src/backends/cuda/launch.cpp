@@ -15,9 +15,9 @@ void enqueue(const Gpu& gpu, const Launch& launch, bool overlap) {
                                   .dynamicSmemBytes = launch.shared_bytes,
                                   .stream = gpu.stream,
                                   .attrs = &attribute,
-                                  .numAttrs = overlap && gpu.pdl && launch.may_start_early ? 1U : 0U};
+                                  .numAttrs = overlap && gpu.pdl ? 1U : 0U};
   std::array<void*, 2> arguments{const_cast<std::byte*>(launch.arguments.data()),
-                                 const_cast<Prefetch*>(&launch.prefetch)};
+                                 const_cast<Overlap*>(&launch.overlap)};
   check(cudaLaunchKernelExC(&config, launch.function, arguments.data()), "launching a kernel");
 }
 

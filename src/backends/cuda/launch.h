@@ -3,22 +3,27 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
+#include "backends/cuda/overlap.h"
 #include "backends/cuda/runtime.h"
 
 namespace wayra::cuda {
 
 inline constexpr int kMaxGridRows = 65535;  // a grid's second and third extents
 
-// Weights of a later kernel, to be brought into the L2 cache while memory would otherwise be idle.
-struct Prefetch {
-  // The start of every stretch of this many bytes is fetched, so that all blocks of that kernel gain alike.
-  static constexpr int kStride = 32 << 10;
+// What plan_overlap needs to know of a kernel.
+struct Traffic {
+  enum class Role : uint8_t { other, product, attention, routing };
 
-  const std::byte* matrices[2] = {};
-  int stretches = 0;  // of each matrix
-  int bytes = 0;      // of each stretch
+  Role role = Role::other;
+  const std::byte* weights[2] = {};   // the first matrix, and the second of a gated step
+  size_t weight_bytes = 0;            // of both
+  bool receives = false;              // the kernel has `receive`
+  bool prepares_from_inputs = false;  // they are all that it must wait for first
+  // What it can take from a relay, and send to one. It writes every float of its outputs.
+  std::vector<std::span<const float>> inputs, outputs;
 };
 
 // A kernel call. Only make_launch (kernels/entry.cuh) makes one, so every kernel waits for the one before it.
@@ -28,8 +33,9 @@ struct Launch {
   int threads = 0;
   size_t shared_bytes = 0;
   std::vector<std::byte> arguments;
-  Prefetch prefetch;
-  bool may_start_early = true;  // false if what it reads before its wait may still be changing
+
+  Traffic traffic;
+  Overlap overlap;
 };
 
 // With `overlap`, the kernel may start while the kernel before it runs, if the GPU allows that.

@@ -23,6 +23,7 @@ struct Activation {
   static constexpr float kSettledSquare = 36;  // beyond this p stays as it is
 
   float terms[kTerms] = {};
+  bool clamped = false;  // as Binary's clamped_swiglu
 };
 
 struct RowNorm {
@@ -53,6 +54,11 @@ struct LinearArguments {
   WAYRA_PORTABLE bool gated() const { return activated && count == 2; }
   WAYRA_PORTABLE int outputs() const { return gated() ? 1 : count; }
 
+  // See GemmArguments.
+  bool can_pack_output() const {
+    return gated() && !activation.clamped && projections[0].bias == nullptr && projections[1].bias == nullptr;
+  }
+
   bool has_common_formats() const {
     return std::all_of(projections, projections + count,
                        [](const Projection& own) { return is_common(own.matrix.type); });
@@ -81,6 +87,12 @@ struct PackedRows {
   WAYRA_PORTABLE int slice_bytes() const { return tile_tokens * kSliceColumns * 2; }
 };
 
+// A tile of tokens that share an expert. Tiles that are in use come first.
+struct ExpertTile {
+  int expert;
+  int tokens;  // 0 if not in use
+};
+
 struct GemmPlan {
   int tile_tokens = 0;
   int splits = 1;  // of the columns; above 1 the kernel leaves partial sums for finish_rows
@@ -91,6 +103,9 @@ int gemm_row_groups(const LinearArguments& linear, int end);
 
 GemmPlan plan_gemm(const Gpu& gpu, const LinearArguments& linear, Phase phase);
 
+// The tile of tokens for products with experts that have `tokens` each, on average.
+int expert_tile_tokens(const Gpu& gpu, const LinearArguments& linear, double tokens);
+
 // `partials` is [splits][tokens][rows of all projections]. An unsplit gated step without biases, whose input has its
 // `squares`, can write `packed_output` in place of its F32 output.
 struct GemmArguments {
@@ -99,21 +114,44 @@ struct GemmArguments {
   int splits = 1;
   float* partials = nullptr;
   PackedRows packed_output;
+  const ExpertTile* expert_tiles = nullptr;  // if so, each matrix and bias is the first of a stack
 };
 
 Launch hopper_gemm(const Gpu& gpu, const GemmArguments& arguments);
 Launch baseline_gemm(const Gpu& gpu, const GemmArguments& arguments);
 
+// The rows of a product with experts that belong to each token.
+struct ExpertRows {
+  const int32_t* rows = nullptr;  // [token][count], or -1 for no row; null where a token is its own row
+  int count = 1;
+};
+
 // The norm and the place for a step's input.
 struct PackTarget {
   RowNorm norm;
   PackedRows rows;  // no data for none
+  ExpertRows copies;
 };
 
 Launch pack_rows(const Gpu& gpu, const LinearArguments& linear, const PackTarget& target);
 
+// What a product leaves to be summed: GemmArguments::partials, or the outputs of each token's experts.
+struct Partials {
+  const float* values = nullptr;
+  int count = 0;
+  const int32_t* expert_rows = nullptr;  // as in ExpertRows
+  const float* weights = nullptr;        // of those rows; null for ones
+};
+
 // Sums partials and applies the epilogue. A step with one output can also pack it.
-Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const float* partials, int splits,
-                   const PackTarget& target);
+Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const Partials& partials, const PackTarget& target);
+
+inline void declare_weights(Traffic& traffic, const LinearArguments& linear) {
+  traffic.role = Traffic::Role::product;
+  for (int side = 0; side < (linear.gated() ? 2 : 1); ++side) {
+    traffic.weights[side] = linear.projections[side].matrix.data;
+    traffic.weight_bytes += linear.projections[side].matrix.bytes();
+  }
+}
 
 }  // namespace wayra::cuda

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "backends/cuda/arguments.h"
+#include "backends/cuda/experts.h"
 #include "backends/cuda/general.h"
-#include "backends/cuda/matvec.h"
 #include "backends/cuda/plain.h"
-#include "base/error.h"
+#include "backends/cuda/routing.h"
 
 namespace wayra::cuda {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 // How a Linear step will run.
 struct Route {
   LinearArguments linear;
-  std::optional<MatvecPlan> matvec;
+  bool matvec = false;
   GemmPlan plan;  // without a matvec
 };
 
@@ -27,227 +27,255 @@ struct Handoff {
   bool has_squares = false;
 };
 
-// Part of a step's first weight, and of its second if it is gated.
-Prefetch prefetch_of(const LinearArguments& linear) {
-  constexpr size_t kMostBytes = size_t{15} << 20;   // what memory delivers in an idle spell of five microseconds
-  constexpr size_t kSmallMatrix = size_t{4} << 20;  // which is in its kernel's ring in no time
-  constexpr size_t kLine = 128;
-  const TiledMatrix& matrix = linear.projections[0].matrix;
-  const size_t stretches = matrix.bytes() / Prefetch::kStride;
-  if (matrix.bytes() <= kSmallMatrix) return {};
-  const size_t share = kMostBytes / stretches / (linear.gated() ? 2 : 1) / kLine * kLine;
-  return {.matrices = {matrix.data, linear.gated() ? linear.projections[1].matrix.data : nullptr},
-          .stretches = static_cast<int>(stretches),
-          .bytes = static_cast<int>(std::clamp<size_t>(share, kLine, Prefetch::kStride))};
+// [k, tokens, matrices] as [k, matrices, tokens], which is the order of slots.
+Operand by_slot(Operand x) {
+  std::swap(x.shape[1], x.shape[2]);
+  std::swap(x.strides[1], x.strides[2]);
+  return x;
+}
+
+// From one row to the next, if rows are dense and evenly spaced.
+std::optional<int> row_stride(const Operand& x) {
+  const int64_t stride = x.shape[1] > 1 ? x.strides[1] : x.shape[2] > 1 ? x.strides[2] : x.shape[0];
+  const bool even = x.shape[2] == 1 || x.strides[2] == stride * x.shape[1];
+  return x.strides[0] == 1 && even && x.reach() <= kMaxExtent ? std::optional(static_cast<int>(stride)) : std::nullopt;
 }
 
 class Lowering {
  public:
   Lowering(const Gpu& gpu, const Program& program, Workspace& workspace)
-      : gpu_(gpu), program_(program), workspace_(workspace), result_{.phase = program.phase} {
+      : gpu_(gpu), program_(program), emitter_(gpu, program.phase, workspace) {
     for (const Step& step : program.steps) {
       for (const Operand* input : step_inputs(step)) ++readers_[input->value];
       const auto* linear = std::get_if<step::Linear>(&step);
-      routes_.push_back(linear != nullptr && !is_empty(step) ? std::optional(route(*linear)) : std::nullopt);
+      routes_.push_back(linear != nullptr ? std::optional(route(resolve(*linear))) : std::nullopt);
     }
   }
 
   LoweredProgram run() && {
     for (; index_ < program_.steps.size(); ++index_) {
       const Step& step = program_.steps[index_];
-      result_.steps.emplace_back();
-      if (!is_empty(step)) std::visit([this](const auto& typed) { lower(typed); }, step);
+      emitter_.begin_step();
+      std::visit([this](const auto& typed) { lower(typed); }, step);
       for (const Operand* output : step_outputs(step)) written_.insert(output->value);
     }
-    return std::move(result_);
+    return std::move(emitter_).finish();
   }
 
  private:
-  static bool is_empty(const Step& step) { return step_outputs(step).front()->shape.elements() == 0; }
-
-  Route route(const step::Linear& linear) {
-    Route result{.linear = resolve(linear)};
-    // The two kernels round differently, and the batch's size chooses between them.
-    if (!gpu_.deterministic) result.matvec = plan_matvec(gpu_, result.linear, footprint_);
-    if (result.matvec)
-      footprint_ = footprint_ == Footprint::registers ? Footprint::shared_memory : Footprint::registers;
-    if (!result.matvec) result.plan = plan_gemm(gpu_, result.linear, program_.phase);
-    return result;
+  Route route(const LinearArguments& linear) const {
+    if (emitter_.fits_matvec(linear)) return {linear, true};
+    return {linear, false, plan_gemm(gpu_, linear, program_.phase)};
   }
 
-  Launch& emit(Launch launch) { return result_.steps.back().emplace_back(std::move(launch)); }
-
-  DeviceMemory& reserve(Workspace::Part part, size_t bytes) {
-    std::shared_ptr<DeviceMemory>& memory = workspace_.parts[part];
-    // Growing by half at least bounds what the older parts add up to.
-    if (!memory || memory->bytes() < bytes)
-      memory = allocate_zeroed(gpu_, std::max(bytes, memory ? memory->bytes() * 3 / 2 : 0));
-    if (std::ranges::find(result_.memory, memory) == result_.memory.end()) result_.memory.push_back(memory);
-    return *memory;
+  General general() {
+    return {gpu_, emitter_.launches(),
+            [this](size_t bytes) -> Buffer& { return emitter_.reserve(Workspace::general, bytes); }};
   }
-
-  std::byte* reserve_partials(size_t bytes) { return reserve(Workspace::partials, bytes).address(); }
-  std::byte* reserve_zeros(size_t bytes) { return reserve(Workspace::zeros, bytes).address(); }
 
   PackedRows reserve_packed(const Route& consumer) {
-    PackedRows rows{.tile_tokens = consumer.plan.tile_tokens, .slices = consumer.linear.projections[0].matrix.slices()};
-    const size_t tiles = ceil_div(consumer.linear.tokens, rows.tile_tokens);
-    const size_t data_bytes = tiles * rows.slices * rows.slice_bytes();
-    odd_ = !odd_;
-    rows.data = reserve(odd_ ? Workspace::packed_odd : Workspace::packed_even,
-                        data_bytes + tiles * rows.tile_tokens * sizeof(PackedRows::Token))
-                    .address();
-    rows.tokens = reinterpret_cast<PackedRows::Token*>(rows.data + data_bytes);
-    return rows;
-  }
-
-  const Route* next_route() const {
-    if (index_ + 1 == routes_.size()) return nullptr;
-    const std::optional<Route>& next = routes_[index_ + 1];
-    return next ? &*next : nullptr;
+    return emitter_.reserve_packed(consumer.linear, consumer.plan.tile_tokens);
   }
 
   // The next step, if it wants all of `output` packed, as `tokens` rows.
-  const Route* packing_consumer(const Operand& output, int tokens) const {
-    const Route* next = next_route();
-    if (next == nullptr || next->matvec) return nullptr;
+  const Route* packing_consumer(const Operand* output, int tokens) const {
+    if (output == nullptr || index_ + 1 == routes_.size()) return nullptr;
+    const std::optional<Route>& next = routes_[index_ + 1];
+    if (!next || next->matvec) return nullptr;
     const Operand& input = std::get<step::Linear>(program_.steps[index_ + 1]).input;
-    const bool same = input.value == output.value && input.offset == output.offset && input.shape[1] == tokens &&
-                      input.shape.elements() == output.shape.elements();
-    return same ? next : nullptr;
+    const bool same = input.value == output->value && input.offset == output->offset && input.shape[1] == tokens &&
+                      input.shape.elements() == output->shape.elements();
+    return same ? &*next : nullptr;
   }
 
   // The same, if the F32 form can be left unwritten and packing needs no look at a whole token.
-  const Route* sole_packing_consumer(const Operand& output, int tokens) const {
+  const Route* sole_packing_consumer(const Operand* output, int tokens) const {
     const Route* next = packing_consumer(output, tokens);
-    const bool sole = next != nullptr && output.temporary && readers_.at(output.value) == 1 &&
+    const bool sole = next != nullptr && output->temporary && readers_.at(output->value) == 1 &&
                       next->linear.norm.weight == nullptr && next->linear.columns() % kSliceColumns == 0;
     return sole ? next : nullptr;
   }
 
-  bool is_written(const Operand& operand) const { return written_.contains(operand.value); }
-
-  bool follows_attention() const {
-    return index_ > 0 && std::holds_alternative<step::SelfAttention>(program_.steps[index_ - 1]);
-  }
-
-  // Memory falls idle around attention: its steps are short, and each waits for the one before.
-  void prefetch_next(Launch& launch) const {
-    if (const Route* next = next_route(); next != nullptr && gpu_.pdl) launch.prefetch = prefetch_of(next->linear);
-  }
-
-  General general() {
-    return {gpu_, result_.steps.back(), [this](size_t bytes) -> Buffer& { return reserve(Workspace::general, bytes); }};
+  // Whether this step reads nothing that an earlier one wrote, but for `activations`.
+  bool reads_only_constants(std::initializer_list<const Operand*> activations) const {
+    return std::ranges::none_of(step_inputs(program_.steps[index_]), [&](const Operand* input) {
+      return written_.contains(input->value) && std::ranges::find(activations, input) == activations.end();
+    });
   }
 
   void lower(const step::Plain& plain) {
     if (std::holds_alternative<op::Sample>(plain.op)) {
-      emit(sample(gpu_, plain, reserve_partials(sample_workspace_bytes(plain)),
-                  reinterpret_cast<int*>(reserve_zeros(sizeof(int) * plain.output.shape[0]))));
+      emitter_.emit(sample(gpu_, plain, emitter_.reserve_array(Workspace::partials, sample_workspace_bytes(plain)),
+                           emitter_.reserve_array<int>(Workspace::zeros, plain.output.shape[0])));
+    } else if (is_tuned_attention(plain)) {
+      lower_attention(resolve_attention(plain), plain.output, reads_only_constants({plain.inputs.data()}));
+    } else if (takes_tiled_stack(plain)) {
+      lower_stack_product(plain);
     } else if (!takes_tiled_matrix(plain)) {
       general().lower(plain);
     } else if (std::holds_alternative<op::GetRows>(plain.op)) {
-      emit(get_tiled_rows(gpu_, tiled_matrix(plain.inputs[0]), plain.inputs[1], plain.output));
+      emitter_.emit(get_tiled_rows(gpu_, tiled_matrix(plain.inputs[0]), plain.inputs[1], plain.output));
     } else {
-      lower_tiled_product(plain.inputs[0], plain.inputs[1], plain.output);
+      General copies = general();
+      with_dense(copies, plain.inputs[1], plain.output, [&](const Operand& x, const Operand& y) {
+        lower_linear(route(resolve(step::Linear{.input = x, .projections = {{plain.inputs[0]}}, .outputs = {y}})),
+                     nullptr, true);
+      });
     }
   }
 
-  // As a Linear step, through dense copies of what is not dense.
-  void lower_tiled_product(const Operand& weight, const Operand& x, const Operand& y) {
-    General copies = general();
+  // Calls `product` with x and y as dense matrices, which are copies where need be.
+  template <class Product>
+  static void with_dense(General& copies, const Operand& x, const Operand& y, const Product& product) {
     const auto matrix = [&](Operand tensor) {
       const Shape shape{tensor.shape[0], tensor.shape.rows()};
       if (!tensor.is_dense()) return copies.temporary(Type::F32, shape);
       static_cast<Layout&>(tensor) = Layout::dense(Type::F32, shape);
       return tensor;
     };
-    const step::Linear linear{.input = matrix(x), .projections = {{weight}}, .outputs = {matrix(y)}};
-    if (!x.is_dense()) copies.lower({op::Copy{}, {x}, linear.input});
-    lower(linear, route(linear));
-    if (!y.is_dense()) copies.lower({op::Copy{}, {linear.outputs[0]}, y});
+    const Operand input = matrix(x);
+    const Operand output = matrix(y);
+    if (!x.is_dense()) copies.lower({op::Copy{}, {x}, input});
+    product(input, output);
+    if (!y.is_dense()) copies.lower({op::Copy{}, {output}, y});
+  }
+
+  // An ExpertMatMul, or a MatMul in which each token meets every matrix.
+  void lower_stack_product(const step::Plain& plain) {
+    const bool routed = std::holds_alternative<op::ExpertMatMul>(plain.op);
+    const Operand x = routed ? plain.inputs[1] : by_slot(plain.inputs[1]);
+    const Operand y = routed ? plain.output : by_slot(plain.output);
+    General copies = general();
+    ExpertSlots slots{.count = static_cast<int>(y.shape.rows()),
+                      .experts = static_cast<int>(plain.inputs[0].shape[2]),
+                      .slots_per_input = static_cast<int>(y.shape[1] / x.shape[1])};
+    if (routed) {
+      const Operand& ids = plain.inputs[2];
+      const Operand dense = ids.is_dense() ? ids : copies.temporary(Type::I32, ids.shape);
+      if (!ids.is_dense()) copies.lower({op::Copy{}, {ids}, dense});
+      slots.ids = dense.data<int32_t>();
+    }
+    const auto product_of = [&](const Operand& input, const Operand& output, int input_stride, int output_stride) {
+      slots.input_stride = input_stride, slots.output_stride = output_stride;
+      ExpertProduct product{
+          resolve(step::Linear{.input = input, .projections = {{plain.inputs[0]}}, .outputs = {output}}), slots};
+      product.linear.tokens = static_cast<int>(x.shape.rows());
+      return product;
+    };
+    if (const auto from = row_stride(x), to = row_stride(y); from && to) {
+      const ExpertProduct product = product_of(x, y, *from, *to);
+      if (takes_strides(emitter_, product)) return void(lower_expert_product(emitter_, product));
+    }
+    with_dense(copies, x, y, [&](const Operand& input, const Operand& output) {
+      const auto product = product_of(input, output, static_cast<int>(x.shape[0]), static_cast<int>(y.shape[0]));
+      finish(lower_expert_product(emitter_, product), nullptr);
+    });
   }
 
   void lower(const step::Normalize& step) { general().lower(step); }
 
-  void lower(const step::Experts& step) { fail("no CUDA kernel runs {}", step_label(step)); }
-  void lower(const step::DeltaNet& step) { fail("no CUDA kernel runs {}", step_label(step)); }
-
-  void lower(const step::Linear& linear) { lower(linear, routes_[index_].value()); }
-
-  void lower(const step::Linear& linear, const Route& own) {
-    if (!own.matvec) return lower_gemm(linear, own);
-    Launch& launch = emit(matvec(gpu_, *own.matvec, reserve_zeros(own.matvec->mailbox_bytes())));
-    launch.may_start_early = std::ranges::none_of(
-        linear.projections, [&](const auto& projection) { return projection.bias && is_written(*projection.bias); });
-    if (follows_attention()) prefetch_next(launch);
+  void lower(const step::DeltaNet& step) {
+    DeltaNetArguments net = resolve(step);
+    net.convolved = emitter_.reserve_array<float>(Workspace::hidden, step.mixed.shape.elements());
+    emitter_.emit(delta_convolution(gpu_, net, program_.phase)).overlap.waits_first =
+        !reads_only_constants({&step.mixed, &step.decay, &step.beta, &step.gate});
+    // Where a chunk begins depends on the batch.
+    if (program_.phase == Phase::prefill && gpu_.tf32 && !gpu_.deterministic &&
+        net.tokens >= kDeltaChunkTokens * net.sequences) {
+      std::byte* chunks = emitter_.reserve_array(Workspace::partials, delta_chunks_bytes(net));
+      for (Launch& launch : delta_net_by_chunks(gpu_, net, chunks)) emitter_.emit(std::move(launch));
+    } else {
+      emitter_.emit(delta_net_by_tokens(gpu_, net));
+    }
   }
 
-  void lower_gemm(const step::Linear& step, const Route& own) {
+  void lower(const step::Experts& step) {
+    auto [gated, down] = resolve(step);
+    if (const auto* router = std::get_if<step::Experts::Router>(&step.routing)) {
+      auto* logits = emitter_.reserve_array<float>(Workspace::logits, size_t{1} * gated.tokens * down.slots.experts);
+      LinearArguments scores =
+          resolve(step::Linear{.input = step.input, .norm = step.norm, .projections = {router->logits}});
+      scores.projections[0].output = logits;
+      const bool constant = reads_only_constants({&step.input, step.residual ? &*step.residual : nullptr});
+      if (!constant || !lower_small_router(emitter_, scores)) lower_linear(route(scores), nullptr, constant);
+      down.slots.router = {logits, down.slots.experts, router->used};
+    }
+    finish(lower_expert_layer(emitter_, gated, down), &step.output);
+  }
+
+  void lower(const step::Linear& step) {
+    lower_linear(routes_[index_].value(), step.outputs.size() == 1 ? step.outputs.data() : nullptr,
+                 reads_only_constants({&step.input, step.residual ? &*step.residual : nullptr}));
+  }
+
+  // `output` is given where the next step may take it packed.
+  void lower_linear(const Route& own, const Operand* output, bool has_constant_vectors) {
     const LinearArguments& linear = own.linear;
+    if (own.matvec) {
+      emitter_.emit_matvec(linear).overlap.waits_first = !has_constant_vectors;
+      return;
+    }
     Handoff input = std::exchange(handoff_, {});
     if (input.rows.data == nullptr) {
       input = {reserve_packed(own), true};
-      emit(pack_rows(gpu_, linear, {linear.norm, input.rows}));
+      emitter_.emit(pack_rows(gpu_, linear, {linear.norm, input.rows}));
     }
     GemmArguments arguments{.linear = linear, .input = input.rows, .splits = own.plan.splits};
-    const bool biased = linear.projections[0].bias != nullptr || linear.projections[1].bias != nullptr;
     if (arguments.splits > 1) {
-      const size_t bytes = sizeof(float) * arguments.splits * linear.tokens * linear.rows_before(linear.count);
-      arguments.partials = reinterpret_cast<float*>(reserve_partials(bytes));
-    } else if (linear.gated() && !biased && input.has_squares) {
-      const Route* next = sole_packing_consumer(step.outputs[0], linear.tokens);
+      arguments.partials = emitter_.reserve_array<float>(
+          Workspace::partials, size_t{1} * arguments.splits * linear.tokens * linear.rows_before(linear.count));
+    } else if (linear.can_pack_output() && input.has_squares) {
+      const Route* next = sole_packing_consumer(output, linear.tokens);
       if (next != nullptr && next->plan.tile_tokens == own.plan.tile_tokens) {
         handoff_.rows = arguments.packed_output = reserve_packed(*next);
       }
     }
-    Launch& product = emit(gpu_.wgmma ? hopper_gemm(gpu_, arguments) : baseline_gemm(gpu_, arguments));
-    if (arguments.splits == 1) return;
-    if (follows_attention() && program_.phase == Phase::decode) prefetch_next(product);
+    emitter_.emit_gemm(arguments);
+    if (arguments.splits > 1) finish(Unfinished{linear, {arguments.partials, arguments.splits}}, output);
+  }
 
+  void finish(const std::optional<Unfinished>& rest, const Operand* output) {
+    if (!rest) return;
     PackTarget target;
-    if (const Route* next = linear.outputs() == 1 ? packing_consumer(step.outputs[0], linear.tokens) : nullptr) {
+    if (const Route* next = packing_consumer(output, rest->linear.tokens)) {
       target = {next->linear.norm, reserve_packed(*next)};
       handoff_ = {target.rows, true};
     }
-    emit(finish_rows(gpu_, linear, arguments.partials, arguments.splits, target));
+    emitter_.emit(finish_rows(gpu_, rest->linear, rest->partials, target));
   }
 
   void lower(const step::SelfAttention& step) {
-    AttentionArguments attention = resolve(step);
-    if (const Route* next =
-            attention.can_pack_heads() ? sole_packing_consumer(step.output, attention.tokens) : nullptr) {
+    lower_attention(resolve(step), step.output, reads_only_constants({&step.q, &step.k, &step.v}));
+  }
+
+  void lower_attention(AttentionArguments attention, const Operand& output, bool has_settled_cache) {
+    if (const Route* next = attention.can_pack_heads() ? sole_packing_consumer(&output, attention.tokens) : nullptr) {
       // An average of F16 values needs no scale.
       attention.packed_output = reserve_packed(*next);
       attention.packed_output.tokens = nullptr;
       handoff_.rows = attention.packed_output;
     }
-    const bool decodes = program_.phase == Phase::decode && step.op.causal && attention.tokens <= kMaxGridRows;
-    const bool appends_first = !decodes || attention.tokens != attention.sequence_count;
-    if (appends_first) {
-      std::byte* queries = reserve_partials(prefill_workspace_bytes(attention));
-      emit(prepare_heads(gpu_, attention, queries));
-      if (!decodes) return void(emit(prefill_attention(gpu_, attention, queries)));
+    attention.may_split = program_.phase == Phase::decode;
+    const bool by_token = suits_decode_kernel(attention.op, attention.tokens) &&
+                          (program_.phase == Phase::decode || !fits_prefill(gpu_, attention));
+    const bool prepares = !by_token || (attention.appends() && attention.tokens != attention.sequence_count);
+    if (prepares) {
+      std::byte* queries = emitter_.reserve_array(Workspace::partials, prefill_workspace_bytes(attention));
+      emitter_.emit(prepare_heads(gpu_, attention, queries));
+      if (!by_token) return void(emitter_.emit(prefill_attention(gpu_, attention, queries)));
     }
-    Launch& launch = emit(decode_attention(gpu_, attention, reserve_zeros(decode_mailbox_bytes(gpu_, attention))));
-    launch.may_start_early =
-        !appends_first && std::ranges::none_of(step_inputs(program_.steps[index_]), [&](const Operand* input) {
-          return input != &step.q && input != &step.k && input != &step.v && is_written(*input);
-        });
-    prefetch_next(launch);
+    std::byte* mailboxes = emitter_.reserve_array(Workspace::zeros, decode_mailbox_bytes(gpu_, attention));
+    emitter_.emit(decode_attention(gpu_, attention, mailboxes)).overlap.waits_first = prepares || !has_settled_cache;
   }
 
   const Gpu& gpu_;
   const Program& program_;
-  Workspace& workspace_;
+  Emitter emitter_;
   std::vector<std::optional<Route>> routes_;  // of each step
   std::unordered_map<int, int> readers_;      // of each value
   std::unordered_set<int> written_;           // values, by the steps so far
-  LoweredProgram result_;
   size_t index_ = 0;
   Handoff handoff_;
-  bool odd_ = false;
-  Footprint footprint_ = Footprint::registers;  // of the next matvec
 };
 
 }  // namespace

@@ -18,6 +18,10 @@ struct Workspace {
     partials,
     zeros,    // counters and mailboxes, which kernels leave as they found them
     general,  // the temporaries of one step on the portable kernels
+    logits,   // of a router
+    routing,
+    hidden,  // between the kernels of experts or of a delta net
+    relays,
     kParts,
   };
 

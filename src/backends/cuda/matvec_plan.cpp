@@ -40,42 +40,83 @@ bool share_rings(MatvecPlan& plan) {
   return true;
 }
 
-}  // namespace
+bool is_suited(const LinearArguments& linear, const ExpertSlots& slots) {
+  const bool aligned_input = linear.columns() % 4 == 0 && slots.input_stride % 4 == 0 &&
+                             is_float4_aligned(linear.input) && is_float4_aligned(linear.norm.weight);
+  const bool aligned_residual =
+      linear.residual == nullptr || (is_float4_aligned(linear.residual) && linear.projections[0].matrix.rows % 4 == 0);
+  return linear.tokens <= MatvecPlan::kMaxTokens && slots.count <= ExpertSlots::kMaxCount && aligned_input &&
+         aligned_residual && !linear.norm.centered && linear.norm.bias == nullptr;
+}
 
-std::optional<MatvecPlan> plan_matvec(const Gpu& gpu, const LinearArguments& linear, Footprint footprint) {
-  const bool aligned =
-      linear.columns() % 4 == 0 && is_float4_aligned(linear.input) && is_float4_aligned(linear.norm.weight);
-  if (linear.tokens > MatvecPlan::kMaxTokens || !aligned || linear.norm.centered || linear.norm.bias != nullptr) {
-    return std::nullopt;
+bool has_aligned_outputs(const LinearArguments& linear, const ExpertSlots& slots) {
+  const auto is_aligned = [](const auto& own) { return own.matrix.rows % 4 == 0 && is_float4_aligned(own.output); };
+  return slots.output_stride % 4 == 0 &&
+         std::all_of(linear.projections, linear.projections + linear.outputs(), is_aligned);
+}
+
+// More parts cost a hand-off between blocks, but each reads less of the input and has more room for its rings.
+void divide_columns(MatvecPlan& plan) {
+  const int chunks = plan.linear.projections[0].matrix.chunks();
+  if (plan.slots.count > 0) {
+    plan.part_chunks = chunks;
+    plan.parts = plan.slots.slots_per_output;
+    plan.layers = plan.slots.count / plan.parts;
+    return;
   }
-  // A block holds up to 64 chunks of input, or up to 16 for each token where more parts would cost more than a short
-  // ring.
-  const int most_chunks = std::max(64 / linear.tokens, 16);
-  MatvecPlan plan{.linear = linear};
-  const int chunks = linear.projections[0].matrix.chunks();
-  plan.part_chunks = ceil_div(chunks, ceil_div(chunks, most_chunks));
+  constexpr int kMostUndivided = 24;
+  constexpr int kMostChunks = 32;
+  constexpr int kMostInputs = 64;  // chunks of all tokens
+  constexpr int kMostParts = 4;    // unless the inputs would be more than twice that
+  const int inputs = chunks * plan.linear.tokens;
+  const int wanted =
+      std::max({chunks > kMostUndivided ? 2 : 1, ceil_div(chunks, kMostChunks), ceil_div(inputs, kMostInputs)});
+  const int needed = ceil_div(inputs, 2 * kMostInputs);
+  plan.part_chunks = ceil_div(chunks, std::max(std::min(wanted, kMostParts), needed));
   plan.parts = ceil_div(chunks, plan.part_chunks);
-  const int wanted_blocks = gpu.multiprocessors * (gpu.bulk_copies ? 1 : 2);
-  plan.tiles = tiles_in_group(linear, std::max(wanted_blocks / plan.parts, 1));
-  plan.groups = count_groups(linear, plan.tiles);
-  if (plan.groups > kMaxGridRows) return std::nullopt;
-  for (int i = 0; i < kMaxProjections; ++i) plan.shares[i].first_group = count_groups(linear, plan.tiles, i);
+}
 
-  const int sides = linear.gated() ? 2 : 1;
-  plan.block_outputs = plan.tiles * kTileRows * linear.tokens;
-  plan.warps = !gpu.bulk_copies ? 16 : footprint == Footprint::registers ? MatvecPlan::kMaxWarps : 12;
-
-  plan.token_reciprocal = ceil_div(1 << 16, linear.tokens);
-  plan.inverse_columns = 1 / static_cast<float>(linear.columns());
-  plan.rows_start =
-      round_up(MatvecPlan::kSumsStart + (sides * plan.tiles + plan.warps) * linear.tokens * kTileRows * 4, 128);
-  plan.inputs_start = plan.rows_start + plan.tiles * kTileRows * static_cast<int>(sizeof(MatvecPlan::Row));
+// Returns where the rings can start.
+int lay_out_shared_memory(MatvecPlan& plan) {
+  const LinearArguments& linear = plan.linear;
+  const int tile_sums = ((linear.gated() ? 2 : 1) * plan.tiles + plan.warps) * linear.tokens;
+  plan.rows_start = round_up(MatvecPlan::kSumsStart + tile_sums * kTileRows * 4, 128);
+  plan.residuals_start = plan.rows_start + plan.tiles * kTileRows * static_cast<int>(sizeof(MatvecPlan::Row));
+  const int residual_bytes = linear.residual != nullptr ? plan.tiles * kTileRows * linear.tokens * 4 : 0;
+  plan.inputs_start = round_up(plan.residuals_start + residual_bytes, 128);
   plan.codebook_start =
       plan.inputs_start + linear.tokens * plan.part_chunks * static_cast<int>(sizeof(MatvecPlan::InputChunk));
   int codebook_bytes = 0;
-  for (const auto& projection : linear.projections)
-    codebook_bytes = std::max(codebook_bytes, projection.matrix.codebook_bytes);
-  plan.shared_bytes = plan.rings_start = plan.codebook_start + codebook_bytes;
+  for (const auto& own : linear.projections) codebook_bytes = std::max(codebook_bytes, own.matrix.codebook_bytes);
+  return plan.codebook_start + codebook_bytes;
+}
+
+}  // namespace
+
+std::optional<MatvecPlan> plan_matvec(const Gpu& gpu, const LinearArguments& linear, Footprint footprint,
+                                      const ExpertSlots& slots) {
+  if (!is_suited(linear, slots)) return std::nullopt;
+  MatvecPlan plan{.linear = linear, .slots = slots};
+  divide_columns(plan);
+  const int wanted_blocks = gpu.multiprocessors * (gpu.bulk_copies ? 1 : 2);
+  plan.tiles = tiles_in_group(linear, std::max(wanted_blocks / plan.parts / plan.layers, 1));
+  plan.groups = count_groups(linear, plan.tiles);
+  if (plan.groups > kMaxGridRows || plan.layers > kMaxGridRows) return std::nullopt;
+  for (int i = 0; i < kMaxProjections; ++i) plan.shares[i].first_group = count_groups(linear, plan.tiles, i);
+
+  const int sides = linear.gated() ? 2 : 1;
+
+  plan.warps = !gpu.bulk_copies ? 16 : footprint == Footprint::registers ? MatvecPlan::kMaxWarps : 12;
+
+  // Each round of outputs waits for the other parts' letters, but four rows at once are four times the code.
+  const int outputs = plan.tiles * kTileRows * linear.tokens;
+  plan.output_rows = outputs > plan.warps * 32 && has_aligned_outputs(linear, slots) ? 4 : 1;
+  plan.block_outputs = outputs / plan.output_rows;
+  if (plan.output_rows > 1) plan.letters = sides + (linear.norm.weight != nullptr ? 1 : 0);
+  plan.token_reciprocal = ceil_div(1 << 16, linear.tokens);
+  plan.slot_reciprocal = ceil_div(1 << 16, slots.slots_per_input);
+  plan.inverse_columns = 1 / static_cast<float>(linear.columns());
+  plan.shared_bytes = plan.rings_start = lay_out_shared_memory(plan);
   if (!gpu.bulk_copies) {
     if (plan.shared_bytes > gpu.block_shared_bytes) return std::nullopt;
     for (MatvecPlan::Share& share : plan.shares) {
@@ -87,6 +128,24 @@ std::optional<MatvecPlan> plan_matvec(const Gpu& gpu, const LinearArguments& lin
   // The system keeps 1 KiB for each block.
   plan.shared_bytes = (gpu.block_shared_bytes - 1024) / 2 + (footprint == Footprint::shared_memory ? 512 : -512);
   return share_rings(plan) ? std::optional(plan) : std::nullopt;
+}
+
+void declare_traffic(Traffic& traffic, const MatvecPlan& plan) {
+  const LinearArguments& linear = plan.linear;
+  const ExpertSlots& slots = plan.slots;
+  if (slots.count == 0) declare_weights(traffic, linear);
+  const size_t last_input = slots.count == 0 ? 0 : (slots.count - 1) / slots.slots_per_input;
+  traffic.inputs = {{linear.input, last_input * slots.input_stride + size_t{1} * linear.tokens * linear.columns()}};
+  // Where the logits come last, the input has long been there.
+  if (slots.is_first && slots.router.logits != nullptr) {
+    traffic.inputs = {{slots.router.logits, size_t{1} * slots.count / slots.router.used * slots.experts}};
+    traffic.prepares_from_inputs = true;
+  }
+  const bool has_gaps = plan.layers > 1 && slots.output_stride != linear.projections[0].matrix.rows;
+  for (int i = 0; i < linear.outputs() && has_aligned_outputs(linear, slots) && !has_gaps; ++i) {
+    const LinearArguments::Projection& own = linear.projections[i];
+    traffic.outputs.emplace_back(own.output, size_t{1} * plan.layers * linear.tokens * own.matrix.rows);
+  }
 }
 
 }  // namespace wayra::cuda

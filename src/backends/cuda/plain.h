@@ -19,6 +19,7 @@ Launch read_zeros(const Gpu& gpu, std::byte* address, size_t bytes);
 
 // What the kernels that the current GPU runs were compiled with. Old code on a new GPU lacks the new instructions.
 struct CompiledFeatures {
+  bool sm80 = false;
   bool sm90 = false;
   bool wgmma = false;
 };

@@ -34,6 +34,7 @@ struct Gpu {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   int block_shared_bytes = 0;  // the most that one block can have
+  bool tf32 = false;
   bool bulk_copies = false;
   bool wgmma = false;
   bool pdl = false;

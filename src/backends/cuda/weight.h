@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "backends/cuda/launch.h"
@@ -27,7 +28,7 @@ inline constexpr int64_t kMaxExtent = int64_t{1} << 24;
 constexpr bool is_common(const Affine& affine) { return affine.is_linear() && affine.bits >= 4; }
 inline bool is_common(Type type) { return !is_quantized(type) || is_common(block_format(type).affine); }
 
-// A matrix of any type but F32, as kernels see it.
+// A matrix as the tuned kernels see it.
 struct TiledMatrix {
   std::byte* data = nullptr;
   // Each row is stored times a power of two that makes the most of f16's range. This undoes it.
@@ -67,11 +68,25 @@ class TiledWeight : public DeviceMemory {
 };
 
 // F32 weights stay as they are in the file, for the plain kernels.
-inline bool is_tiled(const Operand& operand) {
-  return operand.buffer != nullptr && operand.buffer->is_weight() && operand.type != Type::F32;
-}
+class FloatWeight : public DeviceMemory {
+ public:
+  FloatWeight(const Gpu& gpu, const Shape& shape);
 
+  // A copy, made on first use, for a step whose other weights take f16 activations anyway: a router beside its experts.
+  const TiledMatrix& rounded() const;
+
+ private:
+  const Gpu& gpu_;
+  Shape shape_;
+  mutable std::unique_ptr<TiledWeight> rounded_;
+};
+
+inline bool is_weight(const Operand& operand) { return operand.buffer != nullptr && operand.buffer->is_weight(); }
+inline bool is_tiled(const Operand& operand) { return is_weight(operand) && operand.type != Type::F32; }
+
+// A stack is one tall matrix.
 inline const TiledMatrix& tiled_matrix(const Operand& weight) {
+  if (weight.type == Type::F32) return static_cast<const FloatWeight*>(weight.buffer)->rounded();
   return static_cast<const TiledWeight*>(weight.buffer)->matrix();
 }
 

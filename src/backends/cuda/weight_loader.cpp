@@ -29,6 +29,18 @@ TiledWeight::TiledWeight(const Gpu& gpu, const TiledMatrix& sizes)
   check(cudaMemsetAsync(matrix_.largest_row_norm, 0, sizeof(float), gpu.stream), "clearing memory");
 }
 
+FloatWeight::FloatWeight(const Gpu& gpu, const Shape& shape)
+    : DeviceMemory(gpu, byte_size(Type::F32, shape), true), gpu_(gpu), shape_(shape) {}
+
+const TiledMatrix& FloatWeight::rounded() const {
+  if (!rounded_) {
+    rounded_ = std::make_unique<TiledWeight>(
+        gpu_, describe_tiles(Type::F32, static_cast<int>(shape_.rows()), static_cast<int>(shape_[0])));
+    enqueue(gpu_, repack_tiles(gpu_, rounded_->matrix(), address(), 0, rounded_->matrix().tiles()));
+  }
+  return rounded_->matrix();
+}
+
 WeightLoader::WeightLoader(const Gpu& gpu, int threads) : gpu_(gpu), pool_(threads) {
   for (Stage& stage : stages_) stage = {allocate_pinned(kStageBytes), make_event()};
 }
@@ -53,7 +65,7 @@ void WeightLoader::send(std::span<const std::byte> bytes, std::byte* destination
 
 std::unique_ptr<Buffer> WeightLoader::load(const HostTensor& matrix) {
   if (matrix.type == Type::F32) {
-    auto memory = std::make_unique<DeviceMemory>(gpu_, matrix.bytes.size(), true);
+    auto memory = std::make_unique<FloatWeight>(gpu_, matrix.shape);
     send(matrix.bytes, memory->address(), matrix.mapped);
     return memory;
   }

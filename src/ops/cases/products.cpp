@@ -50,9 +50,10 @@ void products_of_weights_and_views(Catalog& cases) {
   for (const Type type : {Type::F32, Type::F16, Type::Q8_0, Type::Q4_K}) {
     for (const int64_t stack : {1, 3}) {
       for (const Setting& at : {Setting{{256, 1, 3}, kDense, kDense}, Setting{{256, 13, 6}, kSwapped, kDense},
-                                Setting{{256, 5, stack}, kDense, kTransposed}}) {
+                                Setting{{256, 5, stack}, kDense, kTransposed}, Setting{{256, 2, 3}, kSwapped, kSwapped},
+                                Setting{{256, 70, 3}, kSwapped, kDense}}) {
         cases.add("MUL_MAT", fmt::format("{} stack of {} by {}", type, stack, at), [=](Case& c) {
-          const Tensor weight = c.weight(type, {256, 35, stack});
+          const Tensor weight = c.weight(type, {256, type == Type::Q8_0 ? 35 : 48, stack});
           const Tensor y = matmul(weight, c.random(Type::F32, at.shape, at.input));
           if (stack == 1 && at.shape[2] > 1) return c.check("output", y, tolerance_for(type));
           at.check(c, y, tolerance_for(type));
@@ -66,13 +67,14 @@ void add_expert_product(Catalog& cases, Type type, int64_t tokens, bool loaded) 
   constexpr int64_t kUsed = 3;
   constexpr uint32_t kExperts = 5;
   const int64_t inputs = cases.below(2) == 0 ? 1 : kUsed;
+  const int64_t rows = cases.below(3) == 0 ? 41 : 48;
   const View view = cases.below(3) == 0 ? kSliced : kDense;
   const std::string name =
       fmt::format("{} {}, {} rows [{}, {}]", type, loaded ? "weight" : "tensor", view, inputs, tokens);
   cases.add(
       "MUL_MAT_ID", name,
       [=](Case& c) {
-        const Shape shape{512 - type_info(type).block, 41, kExperts};
+        const Shape shape{512 - type_info(type).block, rows, kExperts};
         const Tensor experts = loaded ? c.weight(type, shape) : c.random(type, shape, view);
         std::vector<int32_t> ids(kUsed * tokens);
         for (int32_t& id : ids) id = static_cast<int32_t>(c.below(kExperts));

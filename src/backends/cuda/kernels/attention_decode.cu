@@ -13,7 +13,6 @@
 namespace wayra::cuda {
 namespace {
 
-constexpr int kMaxWarps = 8;
 constexpr int kKeys = 16;
 constexpr int kQueries = 8;
 constexpr int kMaxSplits = 32;
@@ -28,15 +27,15 @@ struct Range {
 };
 
 // Lane 4g + t holds queries 2t and 2t + 1. Element 4j + 2r + c of `output` is dimension 16j + 8r + g of the c-th.
-template <int kSize>
+template <int kSize, int kValueSize>
 struct Softmax {
-  float output[kSize / 4] = {};
+  float output[kValueSize / 4] = {};
   float peak[2] = {-INFINITY, -INFINITY};
   float total[2] = {};  // this lane's part
 
   // Keys after `last`, and those `window` or more before it, are hidden. Leaves the weights as a B operand.
   WAYRA_DEVICE void weigh(const std::byte* keys, const std::byte* queries, float2 factors, int last, int window,
-                          uint32_t (&weights)[2]) {
+                          float soft_cap, uint32_t (&weights)[2]) {
     const int lane = lane_index();
     float scores[2][4] = {};
 #pragma unroll
@@ -54,7 +53,8 @@ struct Softmax {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const bool visible = is_visible(last - lane / 4 - i / 2 * 8, window);
-      own[i] = visible ? (scores[0][i] + scores[1][i]) * (i % 2 == 0 ? factors.x : factors.y) : -INFINITY;
+      const float score = (scores[0][i] + scores[1][i]) * (i % 2 == 0 ? factors.x : factors.y);
+      own[i] = !visible ? -INFINITY : soft_cap == 0 ? score : cap_score(score, soft_cap);
     }
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
@@ -66,7 +66,7 @@ struct Softmax {
       own[c] = fast_exp2(own[c] - highest), own[c + 2] = fast_exp2(own[c + 2] - highest);
       total[c] = total[c] * fade + (own[c] + own[c + 2]);
 #pragma unroll
-      for (int i = c; i < kSize / 4; i += 2) output[i] *= fade;
+      for (int i = c; i < kValueSize / 4; i += 2) output[i] *= fade;
     }
     for (int r = 0; r < 2; ++r) weights[r] = transpose_matrix(pack_halves(own[2 * r], own[2 * r + 1]));
   }
@@ -74,7 +74,7 @@ struct Softmax {
   WAYRA_DEVICE void add_values(const std::byte* values, const uint32_t (&weights)[2]) {
     const int lane = lane_index();
 #pragma unroll
-    for (int piece = 0; piece < kSize / 8; piece += 2) {
+    for (int piece = 0; piece < kValueSize / 8; piece += 2) {
       uint32_t a[4];
       load_matrices_transposed(a, values + swizzled(kKeys, lane / 16 * 8 + lane % 8, piece + lane / 8 % 2));
       mma(&output[2 * piece], a, weights[0], weights[1]);
@@ -90,28 +90,34 @@ WAYRA_DEVICE void merge(float4& into, float4 part) {
   into = {into.x * old + part.x * added, into.y * old + part.y * added, peak, into.w * old + part.w * added};
 }
 
-template <int kSize>
+template <int kSize, bool kCommon>
 struct DecodeAttention : KernelDefaults {
-  static constexpr int kBlocksPerMultiprocessor = 3;  // few enough registers to run beside any Matvec
-  static constexpr Release kRelease = Release::after_wait;
-  static constexpr int kTileBytes = kKeys * kSize * 2;
+  // Few enough registers and little enough shared memory to run beside any Matvec.
+  static constexpr int kMaxWarps = kCommon ? 8 : kSize <= 128 ? 6 : kSize <= 256 ? 4 : 2;
+  static constexpr int kMaxThreads = kMaxWarps * kWarp;
+  static constexpr int kBlocksPerMultiprocessor = 3;
+  static constexpr Release kRelease = Release::by_kernel;
+  static constexpr int kValueSize = std::min(kSize, kMaxValueSize);
+  // Tiles of keys and of values take turns in a warp's ring. With two, too little is in flight to keep memory busy.
+  static constexpr int kSlots = kCommon ? 3 : 2;
 
   union alignas(128) OfWarp {
-    std::byte tiles[2][kTileBytes];
-    float parts[kQueries][kSize + 4];  // the weighted values, the peak, the total, and padding against conflicts
+    std::byte tiles[kSlots][kKeys * kSize * 2];
+    float parts[kQueries][kValueSize + 4];  // the weighted values, the peak, the total, and padding against conflicts
   };
 
   struct Shared {
     std::byte queries[kQueries * kSize * 2];
     uint16_t fresh[2][kSize];  // the new key and value
     float factors[kQueries];
-    Turns turns;
+    float2 turns[kSize / 2];
     OfWarp of_warps[kMaxWarps];
   };
 
   AttentionArguments attention;
   float4* mailboxes;  // [token][head][pair of dimensions], for each split
   bool appends;
+  int long_keys;  // in a block; weights fetched before more would leave the L2 cache unused
 
   static WAYRA_DEVICE Shared& shared() { return at<Shared>(shared_memory()); }
   static WAYRA_DEVICE int warps() { return blockDim.x / kWarp; }
@@ -123,22 +129,28 @@ struct DecodeAttention : KernelDefaults {
     return key < range.end ? range.pages[key / kPageTokens] : 0;
   }
 
-  WAYRA_DEVICE void fetch(const Range& range, int key, int page, int side, int warp) const {
+  template <int kSide>
+  WAYRA_DEVICE void fetch(const Range& range, int key, int page, std::byte* tile) const {
     if (key >= range.end) return commit_pieces();
-    fetch_tile<kSize, kKeys, kWarp, CachePolicy::read_once>(
-        shared().of_warps[warp].tiles[side], cache_row(attention, side, page, range.cache_head, key % kPageTokens),
-        range.position - key, attention.head_size, lane_index());
+    const CacheRows rows{cache_row(attention, kSide, page, range.cache_head, key % kPageTokens),
+                         range.position - key + (appends ? 0 : 1)};
+    fetch_tile<kCommon, kSide == 0 ? kSize : kValueSize, kKeys, kWarp, CachePolicy::read_once>(
+        tile, attention.caches[kSide], rows, lane_index());
+  }
+
+  WAYRA_DEVICE bool is_busy(const Range& range, Overlap::Moment /*moment*/ = {}) const {
+    return range.end - range.begin > long_keys;
   }
 
   WAYRA_DEVICE Range find_range() const {
-    int sequence = appends ? token() : 0;
-    while (!appends && attention.sequences.row_starts[sequence + 1] <= token()) ++sequence;
+    const auto has_begun = [&](int own) { return attention.sequences.row_starts[own] <= token(); };
+    const int sequence = appends ? token() : last_that_holds(attention.sequence_count, has_begun);
     const int first_query = blockIdx.x / attention.cache_heads * kQueries;
     Range range{.cache_head = static_cast<int>(blockIdx.x % attention.cache_heads),
                 .queries = min(kQueries, attention.group - first_query),
                 .position = attention.sequences.positions[token()],
                 .pages = attention.sequences.pages + attention.sequences.page_starts[sequence],
-                .slot = attention.slots[token()]};
+                .slot = appends ? attention.slots[token()] : 0};
     range.first_head = range.cache_head * attention.group + first_query;
     const int length = range.position + 1;
     const int first = attention.op.window == 0 ? 0 : max(0, length - attention.op.window) / kKeys * kKeys;
@@ -149,28 +161,35 @@ struct DecodeAttention : KernelDefaults {
     return range;
   }
 
-  WAYRA_DEVICE Range prepare() const {
+  WAYRA_DEVICE Range prepare(const Overlap& overlap) const {
     const Range range = find_range();
+    if (overlap.release == Overlap::Release::at_start && !is_busy(range)) release_next_kernel();
     if (split() >= range.splits) return range;
     const int warp = warp_index();
     const int key = range.begin + warp * kKeys;
     const int page = page_of(range, key);
-    for (int side = 0; side < 2; ++side) fetch(range, key, page, side, warp);
+    const int next_page = page_of(range, key + round_keys());
+    auto& tiles = shared().of_warps[warp].tiles;
+    fetch<0>(range, key, page, tiles[0]), fetch<1>(range, key, page, tiles[1]);
+    if constexpr (kSlots == 3) fetch<0>(range, key + round_keys(), next_page, tiles[2]);
     fill_turns(attention, range.position, shared().turns);
     for (int i = threadIdx.x * 16; i < offsetof(Shared, turns); i += blockDim.x * 16)
       at<uint4>(shared_memory() + i) = {};
     for (const float* weight : {attention.q.norm.weight, attention.k.norm.weight}) {
-      if (weight != nullptr && threadIdx.x * kWarp < attention.head_size) prefetch_line(weight + threadIdx.x * kWarp);
+      if (weight != nullptr && threadIdx.x * kWarp < attention.key_size()) prefetch_line(weight + threadIdx.x * kWarp);
     }
     __syncthreads();
     return range;
   }
 
   // The block whose range ends with the token also makes its key and value.
-  WAYRA_DEVICE void prepare_heads(const Range& range, int warp) const {
-    for (int index = warp; index < range.queries + (range.end > range.position ? 2 : 0); index += warps()) {
+  WAYRA_DEVICE void receive(const Range& range, const Relay& relay) const {
+    if (split() >= range.splits) return;
+    for (int index = warp_index(); index < range.queries + (appends && range.end > range.position ? 2 : 0);
+         index += warps()) {
       const int side = index - range.queries;
-      Head head(attention, side, token(), side < 0 ? range.first_head + index : range.cache_head, shared().turns);
+      Head<kSize> head(attention, side, token(), side < 0 ? range.first_head + index : range.cache_head, shared().turns,
+                       relay);
       if (side < 0) {
         const float factor = head.fit_query(attention.op.scale);
         if (lane_index() == 0) shared().factors[index] = factor;
@@ -178,45 +197,61 @@ struct DecodeAttention : KernelDefaults {
           at<uint16_t>(shared().queries + swizzled(kQueries, index, place >> 3) + (place & 7) * 2) = bits;
         });
       } else {
-        uint16_t* row =
-            cache_row(attention, side, range.slot / kPageTokens, range.cache_head, range.slot % kPageTokens);
+        auto* row = reinterpret_cast<uint16_t*>(
+            cache_row(attention, side, range.slot / kPageTokens, range.cache_head, range.slot % kPageTokens));
         head.for_each([&](int place, uint16_t bits) {
           shared().fresh[side][place] = bits;
-          if (appends && blockIdx.x < attention.cache_heads) row[place] = bits;
+          if (blockIdx.x < attention.cache_heads) row[place] = bits;
         });
       }
     }
+    __syncthreads();
   }
 
-  static WAYRA_DEVICE const std::byte* await_tile(const Range& range, int key, int side, int warp) {
-    std::byte* tile = shared().of_warps[warp].tiles[side];
-    await_pieces<1>();
+  WAYRA_DEVICE void await_tile(const Range& range, int key, int side, std::byte* tile) const {
+    await_pieces<kSlots - 1>();
     __syncwarp();
-    if (range.position - key < kKeys) {
-      const int piece = lane_index();
-      if (piece < kSize / 8) {
+    if (appends && range.position - key < kKeys) {
+      for (int piece = lane_index(); piece < (side == 0 ? kSize : kValueSize) / 8; piece += kWarp) {
         at<uint4>(tile + swizzled(kKeys, range.position - key, piece)) =
             reinterpret_cast<uint4*>(shared().fresh[side])[piece];
       }
       __syncwarp();
     }
-    return tile;
   }
 
   WAYRA_DEVICE void attend(const Range& range, int warp) const {
     const int lane = lane_index();
     const float2 factors = reinterpret_cast<const float2*>(shared().factors)[lane % 4];
-    Softmax<kSize> softmax;
+    Softmax<kSize, kValueSize> softmax;
+    int next_page = page_of(range, range.begin + warp * kKeys + round_keys());
+    RingCursor cursor;
+    const auto take_tile = [&] {
+      std::byte* tile = shared().of_warps[warp].tiles[cursor.slot];
+      cursor.advance(kSlots);
+      return tile;
+    };
     for (int key = range.begin + warp * kKeys; key < range.end; key += round_keys()) {
-      const int next_page = page_of(range, key + round_keys());
+      const int next = key + round_keys();
+      if (warp == 0 && next >= range.end) release_next_kernel();
+      const int later_page = page_of(range, next + round_keys());
+      std::byte* keys = take_tile();
+      std::byte* values = take_tile();
       uint32_t weights[2];
-      softmax.weigh(await_tile(range, key, 0, warp), shared().queries, factors, range.position - key,
-                    attention.op.window, weights);
+      await_tile(range, key, 0, keys);
+      softmax.weigh(keys, shared().queries, factors, range.position - key, attention.op.window,
+                    kCommon ? 0 : attention.op.soft_cap, weights);
       __syncwarp();
-      fetch(range, key + round_keys(), next_page, 0, warp);
-      softmax.add_values(await_tile(range, key, 1, warp), weights);
+      fetch<kSlots == 3 ? 1 : 0>(range, next, next_page, keys);
+      await_tile(range, key, 1, values);
+      softmax.add_values(values, weights);
       __syncwarp();
-      fetch(range, key + round_keys(), next_page, 1, warp);
+      if constexpr (kSlots == 3) {
+        fetch<0>(range, next + round_keys(), later_page, values);
+      } else {
+        fetch<1>(range, next, next_page, values);
+      }
+      next_page = later_page;
     }
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
@@ -225,10 +260,10 @@ struct DecodeAttention : KernelDefaults {
       for (int mask = 4; mask < kWarp; mask *= 2) total += __shfl_xor_sync(kAllLanes, total, mask);
       float* part = shared().of_warps[warp].parts[lane % 4 * 2 + c];
 #pragma unroll
-      for (int i = 0; i < kSize / 8; ++i) {
+      for (int i = 0; i < kValueSize / 8; ++i) {
         part[8 * i + lane / 4] = softmax.output[2 * i + c];
       }
-      if (lane < 4) *reinterpret_cast<float2*>(part + kSize) = {softmax.peak[c], total};
+      if (lane < 4) *reinterpret_cast<float2*>(part + kValueSize) = {softmax.peak[c], total};
     }
   }
 
@@ -240,7 +275,7 @@ struct DecodeAttention : KernelDefaults {
     for (int i = 0; i < kMaxWarps; ++i) {
       const auto* part = reinterpret_cast<const float2*>(shared().of_warps[i].parts[query]);
       values[i] = i < warps() ? part[pair] : float2{};
-      states[i] = i < warps() ? part[kSize / 2] : float2{-INFINITY, 0};
+      states[i] = i < warps() ? part[kValueSize / 2] : float2{-INFINITY, 0};
       merged.z = fmaxf(merged.z, states[i].x);
     }
 #pragma unroll
@@ -251,33 +286,34 @@ struct DecodeAttention : KernelDefaults {
     return merged;
   }
 
-  WAYRA_DEVICE void finish_pair(const Range& range, int query, int pair) const {
-    const int columns = attention.heads * attention.head_size;
-    const int column = (range.first_head + query) * attention.head_size + 2 * pair;
+  WAYRA_DEVICE void finish_pair(const Range& range, int query, int pair, const Relay& relay) const {
+    const int columns = attention.heads * attention.value_size();
+    const int column = (range.first_head + query) * attention.value_size() + 2 * pair;
     const int stride = attention.tokens * columns / 2;
     float4* mailbox = mailboxes + (token() * columns + column) / 2;
     float4 merged = merge_warps(query, pair);
     if (split() + 1 < range.splits) return post(mailbox + split() * stride, merged);
 
     collect<8>(mailbox, split(), stride, [&](float4 part) { merge(merged, part); });
+    if (attention.sinks != nullptr) merge(merged, {0, 0, attention.sinks[range.first_head + query] * kLog2E, 1});
     const float2 result{__fdividef(merged.x, merged.w), __fdividef(merged.y, merged.w)};
 
     if (attention.packed_output.data != nullptr) {
       at<uint32_t>(packed_pair(attention.packed_output, token(), column)) = pack_halves(result.x, result.y);
     } else {
-      *reinterpret_cast<float2*>(attention.output + token() * columns + column) = result;
+      float* place = attention.output + token() * columns + column;
+      if (relay.sends) send(place + relay.output_shifts[0], result);
+      *reinterpret_cast<float2*>(place) = result;
     }
   }
 
-  WAYRA_DEVICE void run(const Range& range) const {
+  WAYRA_DEVICE void run(const Range& range, const Relay& relay) const {
     if (split() >= range.splits) return;
-    const int warp = warp_index();
-    prepare_heads(range, warp);
+    attend(range, warp_index());
     __syncthreads();
-    attend(range, warp);
-    __syncthreads();
-    for (int index = threadIdx.x; index < range.queries * kSize / 2; index += blockDim.x) {
-      if (index % (kSize / 2) * 2 < attention.head_size) finish_pair(range, index / (kSize / 2), index % (kSize / 2));
+    constexpr int kPairs = kValueSize / 2;
+    for (int index = threadIdx.x; index < range.queries * kPairs; index += blockDim.x) {
+      if (index % kPairs * 2 < attention.value_size()) finish_pair(range, index / kPairs, index % kPairs, relay);
     }
   }
 };
@@ -287,31 +323,61 @@ int blocks_for_token(const AttentionArguments& attention) {
 }
 
 int splits_for(const Gpu& gpu, const AttentionArguments& attention) {
-  const int blocks = blocks_for_token(attention) * (gpu.deterministic ? 1 : attention.sequence_count);
-  return std::clamp(gpu.multiprocessors / blocks, 1, kMaxSplits);
+  const int blocks = blocks_for_token(attention) * (gpu.deterministic ? 1 : attention.tokens);
+  return attention.may_split ? std::clamp(gpu.multiprocessors / blocks, 1, kMaxSplits) : 1;
 }
 
-template <int kSize>
+template <int kSize, bool kCommon>
 Launch launch_with(const Gpu& gpu, const AttentionArguments& attention, std::byte* mailboxes) {
-  using Kernel = DecodeAttention<kSize>;
-  const Kernel kernel{
-      {}, attention, reinterpret_cast<float4*>(mailboxes), attention.tokens == attention.sequence_count};
-  const int warps =
-      static_cast<int>(sizeof(typename Kernel::Shared)) <= gpu.block_shared_bytes ? kMaxWarps : kMaxWarps / 2;
-  return make_launch(gpu, kernel, dim3(blocks_for_token(attention), attention.tokens, splits_for(gpu, attention)),
-                     warps * kWarp,
-                     sizeof(typename Kernel::Shared) - (kMaxWarps - warps) * sizeof(typename Kernel::OfWarp));
+  using Kernel = DecodeAttention<kSize, kCommon>;
+  const bool appends = attention.appends() && attention.tokens == attention.sequence_count;
+  const dim3 grid(blocks_for_token(attention), attention.tokens, splits_for(gpu, attention));
+  constexpr int64_t kLongBytes = 48 << 20;
+  const int64_t key_bytes =
+      int64_t{grid.x} * grid.y * grid.z * (attention.caches[0].row_bytes + attention.caches[1].row_bytes);
+  const Kernel kernel{{},
+                      attention,
+                      reinterpret_cast<float4*>(mailboxes),
+                      appends,
+                      static_cast<int>(kLongBytes / std::max<int64_t>(key_bytes, 1))};
+  constexpr int kFirstBytes = offsetof(typename Kernel::Shared, of_warps);
+  constexpr int kWarpBytes = sizeof(typename Kernel::OfWarp);
+  const int warps = std::min(Kernel::kMaxWarps, (gpu.block_shared_bytes - kFirstBytes) / kWarpBytes);
+  return make_launch(gpu, kernel, grid, warps * kWarp, kFirstBytes + warps * kWarpBytes);
+}
+
+void declare_traffic(Traffic& traffic, const AttentionArguments& attention) {
+  const auto add_input = [&](const AttentionArguments::Source& source, int heads, int size) {
+    traffic.inputs.emplace_back(source.values,
+                                (attention.tokens - 1) * source.token_stride + (heads - 1) * source.head_stride + size);
+  };
+  traffic.role = Traffic::Role::attention;
+  add_input(attention.q, attention.heads, attention.key_size());
+  if (attention.appends()) {
+    add_input(attention.k, attention.cache_heads, attention.key_size());
+    add_input(attention.v, attention.cache_heads, attention.value_size());
+  }
+  if (attention.packed_output.data != nullptr) return;
+  traffic.outputs.emplace_back(attention.output,
+                               size_t{1} * attention.tokens * attention.heads * attention.value_size());
 }
 
 }  // namespace
 
 size_t decode_mailbox_bytes(const Gpu& gpu, const AttentionArguments& attention) {
-  return sizeof(float4) * (splits_for(gpu, attention) - 1) * attention.tokens * attention.heads * attention.head_size /
-         2;
+  const int pairs = attention.heads * attention.value_size() / 2;
+  return sizeof(float4) * (splits_for(gpu, attention) - 1) * attention.tokens * pairs;
 }
 
 Launch decode_attention(const Gpu& gpu, const AttentionArguments& attention, std::byte* mailboxes) {
-  return (attention.padded_head_size() == 64 ? launch_with<64> : launch_with<128>)(gpu, attention, mailboxes);
+  const int size = attention.padded_size();
+  const auto common = size == 64 ? launch_with<64, true> : launch_with<128, true>;
+  const auto other = size == 128   ? launch_with<128, false>
+                     : size == 256 ? launch_with<256, false>
+                                   : launch_with<kMaxKeySize, false>;
+  Launch launch = (attention.is_common() ? common : other)(gpu, attention, mailboxes);
+  declare_traffic(launch.traffic, attention);
+  return launch;
 }
 
 }  // namespace wayra::cuda

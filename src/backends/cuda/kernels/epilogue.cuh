@@ -17,6 +17,11 @@ WAYRA_DEVICE float activate(const Activation& activation, float x) {
 // One output of a Linear step, from its biased products. `up` counts only if the step is gated.
 WAYRA_DEVICE float combine(const LinearArguments& linear, float first, float up, float residual) {
   if (!linear.activated) return first + residual;
+  if (linear.activation.clamped) {
+    constexpr float kLimit = 7;
+    first = first > kLimit ? kLimit : first;
+    up = (fabsf(up) > kLimit ? copysignf(kLimit, up) : up) + 1;
+  }
   return activate(linear.activation, first) * (linear.count == 2 ? up : 1.F);
 }
 

@@ -8,12 +8,12 @@ namespace wayra::cuda {
 
 // Lane 4g + t holds queries g and g + 8. Element 4j + 2r + c of an array belongs to the r-th of them, at key or
 // dimension 8j + 2t + c.
-template <int kSize, int kKeys>
+template <int kSize, int kValueSize, int kKeys>
 struct Flash {
   using Scores = float[kKeys / 2];
   using Weights = uint32_t[kKeys / 16][4];
 
-  float output[kSize / 2] = {};
+  float output[kValueSize / 2] = {};
   float peak[2] = {-INFINITY, -INFINITY};
   float total[2] = {};  // this lane's part
 
@@ -70,7 +70,7 @@ struct Flash {
     // The peak soon settles.
     if (__any_sync(kAllLanes, fades[0] != 1 || fades[1] != 1)) {
 #pragma unroll
-      for (int i = 0; i < kSize / 2; ++i) output[i] *= fades[i / 2 % 2];
+      for (int i = 0; i < kValueSize / 2; ++i) output[i] *= fades[i / 2 % 2];
     }
   }
 
@@ -79,7 +79,7 @@ struct Flash {
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
 #pragma unroll
-      for (int piece = 0; piece < kSize / 8; piece += 2) {
+      for (int piece = 0; piece < kValueSize / 8; piece += 2) {
         uint32_t b[4];
         load_matrices_transposed(b, values + swizzled(kKeys, key + lane % 16, piece + lane / 16));
         mma(&output[4 * piece], weights[key / 16], b[0], b[1]);

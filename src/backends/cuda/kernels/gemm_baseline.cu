@@ -73,6 +73,7 @@ struct BaselineGemm : GemmWork {
   }
 
   WAYRA_DEVICE void run() const {
+    if (!exists(blockIdx.x)) return;
     const GemmItem own = item(blockIdx.x, warp_index());
     float sums[2][kTokens / 2] = {};
     fetch_inputs(own, own.first_slice);

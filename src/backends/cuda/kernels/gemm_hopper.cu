@@ -2,7 +2,8 @@
 // its B operand in shared memory. Blocks are persistent, and their copies run ahead across the ends of items.
 //
 // No warp is set aside for copying. Each refills its own weights in a stage as it leaves it, and the last to leave
-// refills the activations. With few tokens a block has two teams of eight warps, each with stages of its own.
+// refills the activations. With few tokens a block has two teams of eight warps, each with stages of its own. They
+// share an item if there are too few to go round.
 
 #include <algorithm>
 
@@ -45,6 +46,7 @@ struct HopperGemm : GemmWork {
   static constexpr int kInputBytes = kTokens * kSliceColumns * 2;
 
   int teams;
+  bool teams_share;
   int stages;  // of each team
   CachePolicy weight_policy;
   int slot_bytes;  // for one slice of one tile, with its header
@@ -60,15 +62,18 @@ struct HopperGemm : GemmWork {
   }
   WAYRA_DEVICE Control& control(int warp) const { return at<Control>(inputs_of(0, warp) + stages * stage_bytes()); }
 
-  // Teams divide an item's slices.
+  WAYRA_DEVICE bool shares() const { return kMaxTeams > 1 && teams_share; }
+  WAYRA_DEVICE int first_item(int warp) const { return blockIdx.x + (shares() ? 0 : team_of(warp) * gridDim.x); }
+  WAYRA_DEVICE int item_step() const { return gridDim.x * (kMaxTeams > 1 ? teams : 1); }
+
+  // Teams that share an item divide its slices.
   WAYRA_DEVICE GemmItem team_item(int index, int warp) const {
     GemmItem own = item(index, warp % kWarps);
-    if (kMaxTeams > 1 && teams > 1)
-      (team_of(warp) == 0 ? own.end_slice : own.first_slice) = (own.first_slice + own.end_slice + 1) / 2;
+    if (shares()) (team_of(warp) == 0 ? own.end_slice : own.first_slice) = (own.first_slice + own.end_slice + 1) / 2;
     return own;
   }
 
-  // Leaves the whole sums with the first team. Only a block with one item has two teams, so the stages are free.
+  // Leaves the whole sums with the first team. Teams share only a block's one item, so the stages are free.
   WAYRA_DEVICE void join_teams(int warp, float (&sums)[2][kTokens / 2]) const {
     float* passed = &at<float>(inputs_of(0, kWarps)) + threadIdx.x % kTeamThreads;
     __syncthreads();
@@ -82,7 +87,7 @@ struct HopperGemm : GemmWork {
   }
 
   WAYRA_DEVICE Fetch fetch_at(int index, int warp) const {
-    if (index >= items()) return {.index = index};
+    if (!exists(index)) return {.index = items()};
     const GemmItem next = team_item(index, warp);
     const TiledMatrix& matrix = linear.projections[next.projections[0]].matrix;
     return {index,
@@ -97,7 +102,7 @@ struct HopperGemm : GemmWork {
   WAYRA_DEVICE bool is_pending(const Fetch& fetch) const { return fetch.slice < fetch.end_slice; }
 
   WAYRA_DEVICE void advance(Fetch& fetch, int warp) const {
-    if (++fetch.slice == fetch.end_slice) fetch = fetch_at(fetch.index + gridDim.x, warp);
+    if (++fetch.slice == fetch.end_slice) fetch = fetch_at(fetch.index + item_step(), warp);
   }
 
   // An even slice comes with the header after it, and an odd one with the header before it.
@@ -125,9 +130,9 @@ struct HopperGemm : GemmWork {
       control(warp).departures[lane_index()] = 0;
     }
     __syncthreads();
-    const Fetch start = fetch_at(blockIdx.x, warp);
+    const Fetch start = fetch_at(first_item(warp), warp);
     Fetch fetch = start;
-    prefetch_row_scales(team_item(blockIdx.x, warp));
+    if (is_pending(start)) prefetch_row_scales(team_item(start.index, warp));
 
     for (int stage = 0; stage < stages && is_pending(fetch); ++stage, advance(fetch, warp)) {
       if (elect_one()) fetch_weights(fetch, stage, warp);
@@ -210,7 +215,7 @@ struct HopperGemm : GemmWork {
       }
       __syncwarp();
       RingCursor cursor;
-      for (int index = blockIdx.x; index < items(); index += gridDim.x) {
+      for (int index = first_item(warp); exists(index); index += item_step()) {
         const GemmItem own = team_item(index, warp);
         prefetch_row_scales(own);
         if (splits == 1) prefetch_residual<kTokens>(own);
@@ -222,11 +227,11 @@ struct HopperGemm : GemmWork {
           visit_layout<kAll>(matrix.type, [&](auto layout) {
             multiply<decltype(layout)>(matrix.codebook, slice, end, cursor, fetch, warp, sums);
           });
-          if (!is_pending(fetch) && fetch.index < items()) fetch = fetch_at(fetch.index + gridDim.x, warp);
+          if (!is_pending(fetch) && fetch.index < items()) fetch = fetch_at(fetch.index + item_step(), warp);
           slice = end;
         }
-        if (kMaxTeams > 1 && teams > 1) join_teams(warp, sums);
-        if (team_of(warp) == 0) store<kTokens>(kTokens <= 32 ? own : item(index, warp), sums);
+        if (shares()) join_teams(warp, sums);
+        if (!shares() || team_of(warp) == 0) store<kTokens>(kTokens <= 32 ? own : item(index, warp), sums);
       }
     }
   }
@@ -242,12 +247,16 @@ Launch launch_with(const Gpu& gpu, const GemmWork& work) {
   const auto stages_for = [&](int teams) {
     return std::min(kMaxStages, (gpu.block_shared_bytes / teams - 4096) / kernel.stage_bytes());
   };
-  // With few tokens, decoding sets the pace, and one team's warps are too few to hide its latency. A second team
+  // With few tokens, decoding sets the pace, and one team's warps are too few to hide its latency. Sharing an item
   // changes the order of the sums.
-  const bool shares = kernel.items() <= gpu.multiprocessors && !gpu.deterministic && stages_for(2) >= 2;
-  kernel.teams = shares ? kernel.kMaxTeams : 1;
+  const bool few_items = kernel.items() <= gpu.multiprocessors;
+  kernel.teams =
+      stages_for(2) >= 2 && (few_items ? !gpu.deterministic : work.expert_tiles != nullptr) ? kernel.kMaxTeams : 1;
+  kernel.teams_share = kernel.teams > 1 && few_items;
   kernel.stages = stages_for(kernel.teams);
-  kernel.weight_policy = kernel.token_tiles == 1 ? CachePolicy::read_once : CachePolicy::normal;
+  kernel.weight_policy = kernel.token_tiles == 1 || (work.expert_tiles != nullptr && kTokens <= 32)
+                             ? CachePolicy::read_once
+                             : CachePolicy::normal;
   return make_launch(gpu, kernel, std::min(kernel.items(), gpu.multiprocessors), kernel.teams * kernel.kTeamThreads,
                      kernel.teams * kernel.team_bytes());
 }

@@ -15,7 +15,8 @@ namespace wayra::cuda {
 struct GemmItem {
   int projections[2];
   int tiles[2];  // may be past the matrix's last
-  int token_tile;
+  int token_tile, end_token;
+  int expert;
   int split, first_slice, end_slice;
 };
 
@@ -32,16 +33,29 @@ struct GemmWork : KernelDefaults, GemmArguments {
 
   WAYRA_PORTABLE int items() const { return first_groups[kMaxProjections] * splits * token_tiles; }
 
-  // Items that run at the same time share their weights.
+  WAYRA_DEVICE bool exists(int index) const {
+    return index < items() &&
+           (expert_tiles == nullptr || expert_tiles[index / first_groups[kMaxProjections]].tokens > 0);
+  }
+
+  // Items that run at the same time share their weights. With experts, that is so of adjacent tiles of tokens.
   WAYRA_DEVICE GemmItem item(int index, int warp) const {
-    const int split = index / token_tiles % splits;
-    const int group = index / token_tiles / splits;
+    const bool routed = expert_tiles != nullptr;
+    const int period = routed ? first_groups[kMaxProjections] : token_tiles;
+    const int token_tile = routed ? index / period : index % period;
+    const int rest = routed ? index % period : index / period;
+    const ExpertTile tile =
+        routed ? expert_tiles[token_tile] : ExpertTile{0, linear.tokens - token_tile * input.tile_tokens};
+    const int split = rest % splits;
+    const int group = rest / splits;
     const int projection = (group >= first_groups[1]) + (group >= first_groups[2]);
     const int own = (group - first_groups[projection]) * kWarps + warp;
     const bool gated = linear.gated();
     return {.projections = {projection, projection + gated},
             .tiles = {gated ? own : 2 * own, gated ? own : 2 * own + 1},
-            .token_tile = index % token_tiles,
+            .token_tile = token_tile,
+            .end_token = token_tile * input.tile_tokens + tile.tokens,
+            .expert = tile.expert,
             .split = split,
             .first_slice = input.slices * split / splits,
             .end_slice = input.slices * (split + 1) / splits};
@@ -50,7 +64,8 @@ struct GemmWork : KernelDefaults, GemmArguments {
   // Warps past the matrix's edge repeat its last tile, and store nothing.
   WAYRA_DEVICE const std::byte* tile_address(const GemmItem& item, int side) const {
     const TiledMatrix& matrix = linear.projections[item.projections[side]].matrix;
-    return matrix.data + min(item.tiles[side], matrix.tiles() - 1) * matrix.tile_bytes();
+    return matrix.data +
+           (item.expert * matrix.tiles() + min(item.tiles[side], matrix.tiles() - 1)) * matrix.tile_bytes();
   }
 
   WAYRA_DEVICE const std::byte* input_address(const GemmItem& item, int slice) const {
@@ -62,7 +77,7 @@ struct GemmWork : KernelDefaults, GemmArguments {
     for (int side = 0; side < 2; ++side) {
       const TiledMatrix& matrix = linear.projections[item.projections[side]].matrix;
       if (lane_index() == 0 && item.tiles[side] < matrix.tiles())
-        prefetch_line(matrix.row_scales + item.tiles[side] * kTileRows);
+        prefetch_line(matrix.row_scales + item.expert * matrix.rows + item.tiles[side] * kTileRows);
     }
   }
 
@@ -108,7 +123,7 @@ struct GemmWork : KernelDefaults, GemmArguments {
           finished ? linear.projections[index].output
                    : partials + static_cast<int64_t>(item.split) * linear.tokens * stride + linear.rows_before(index);
       visit_pairs<kTokens>(
-          output, stride, height, first_token, rows[side], sums[side],
+          output, stride, height, first_token, item.end_token, rows[side], sums[side],
           [](float2* pair, float low, float high) { *pair = {low, high}; },
           [](float* single, float value) { *single = value; });
     }
@@ -123,7 +138,7 @@ struct GemmWork : KernelDefaults, GemmArguments {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const LinearArguments::Projection& projection = linear.projections[item.projections[i / 2]];
-      const int row = min(rows[i / 2] + i % 2, projection.matrix.rows - 1);
+      const int row = item.expert * projection.matrix.rows + min(rows[i / 2] + i % 2, projection.matrix.rows - 1);
       scales[i / 2][i % 2] = projection.matrix.row_scales[row];
       biases[i / 2][i % 2] = splits == 1 ? value_or(projection.bias, row) : 0;
     }
@@ -142,11 +157,11 @@ struct GemmWork : KernelDefaults, GemmArguments {
   // Calls `on_pair` for the two rows of each of this thread's tokens, or, where they are not aligned, `on_single` for
   // each.
   template <int kTokens, class Float, class OnPair, class OnSingle>
-  WAYRA_DEVICE void visit_pairs(Float* matrix, int stride, int height, int first_token, int row,
+  WAYRA_DEVICE void visit_pairs(Float* matrix, int stride, int height, int first_token, int end_token, int row,
                                 float (&sums)[kTokens / 2], OnPair on_pair, OnSingle on_single) const {
     if (row >= height) return;
     Float* first = matrix + static_cast<int64_t>(first_token) * stride + row;
-    const int tokens = linear.tokens - first_token;
+    const int tokens = end_token - first_token;
     if (((stride | height) & 1) == 0 && reinterpret_cast<uintptr_t>(matrix) % sizeof(float2) == 0) {
       using Pair = std::conditional_t<std::is_const_v<Float>, const float2, float2>;
 #pragma unroll
@@ -171,7 +186,7 @@ struct GemmWork : KernelDefaults, GemmArguments {
   WAYRA_DEVICE void add_residual(int first_token, int row, float (&sums)[kTokens / 2]) const {
     const int height = linear.projections[0].matrix.rows;
     visit_pairs<kTokens>(
-        linear.residual, height, height, first_token, row, sums,
+        linear.residual, height, height, first_token, linear.tokens, row, sums,
         [](const float2* pair, float& low, float& high) {
           const float2 both = *pair;
           low += both.x, high += both.y;

@@ -1,26 +1,28 @@
 #pragma once
 
-// What the attention kernels share: the rows of the cache, and the heads on their way into it.
+// What the attention kernels share: heads on their way in, and the rules for scores.
 
 #include "backends/cuda/attention.h"
+#include "backends/cuda/kernels/cache_tiles.cuh"
 #include "backends/cuda/kernels/epilogue.cuh"
+#include "backends/cuda/kernels/relay.cuh"
 #include "backends/cuda/kernels/rope.cuh"
 
 namespace wayra::cuda {
 
-// The turn of each pair at one position.
-using Turns = float2[kMaxHeadSize / 2];
+// Scores are kept as exponents of 2.
+inline constexpr float kLog2E = 1.44269504F;
 
-WAYRA_DEVICE void fill_turns(const AttentionArguments& attention, int position, Turns& turns) {
-  if (threadIdx.x < attention.pairs)
-    turns[threadIdx.x] = rope_turn(attention.rope, position, attention.frequencies[threadIdx.x]);
+// The turn of each pair at one position.
+WAYRA_DEVICE void fill_turns(const AttentionArguments& attention, int position, float2* turns) {
+#pragma unroll 1
+  for (int pair = threadIdx.x; pair < attention.pairs; pair += blockDim.x) {
+    turns[pair] = rope_turn(attention.rope, position, attention.frequencies[pair]);
+  }
 }
 
-// Side 0 is the keys, and side 1 the values.
-WAYRA_DEVICE uint16_t* cache_row(const AttentionArguments& attention, int side, int page, int cache_head,
-                                 int token_in_page) {
-  const int64_t row = (static_cast<int64_t>(page) * attention.cache_heads + cache_head) * kPageTokens + token_in_page;
-  return (side == 0 ? attention.key_cache : attention.value_cache) + row * attention.head_size;
+WAYRA_DEVICE float cap_score(float score, float soft_cap) {
+  return soft_cap * kLog2E * tanhf(__fdividef(score, soft_cap * kLog2E));
 }
 
 // Whether a query sees the key that lies `distance` before it.
@@ -28,51 +30,42 @@ WAYRA_DEVICE bool is_visible(int distance, int window) {
   return static_cast<unsigned>(distance) < (window == 0 ? 1U << 31 : window);
 }
 
-// kThreads threads start to copy a tile of cache rows. What lies past `rows` or the head's size becomes zeros.
-template <int kSize, int kKeys, int kThreads, CachePolicy kPolicy = CachePolicy::normal>
-WAYRA_DEVICE void fetch_tile(std::byte* tile, const uint16_t* first_row, int rows, int head_size, int thread) {
-  constexpr int kPieces = kSize / 8;
-  constexpr int kRowsAtOnce = kThreads / kPieces;
-  // CUDA 13.0 assembles an illegal instruction for a copy with a policy whose address has a uniform part.
-  const uint32_t start = kPolicy == CachePolicy::normal ? shared_address(tile) : opaque(shared_address(tile));
-  const int piece = thread % kPieces;
-  if (piece * 8 >= head_size) rows = 0;
-#pragma unroll
-  for (int i = 0; i < kKeys; i += kRowsAtOnce) {
-    const int row = i + thread / kPieces;
-    const bool present = row < rows;
-    copy_piece<kPolicy>(start + swizzled(kKeys, row, piece), first_row + (present ? row * head_size + piece * 8 : 0),
-                        present);
-  }
-  commit_pieces();
-}
-
-// A lane's two pairs of a head that a warp norms and turns. The roundings are spelled out, so that every kernel gets
-// the same bits.
+// A lane's pairs of a head that a warp norms and turns. The roundings are spelled out, so that every kernel gets the
+// same bits.
+template <int kSize>
 class Head {
  public:
   // Negative sides are queries.
-  WAYRA_DEVICE Head(const AttentionArguments& attention, int side, int token, int head, const Turns& turns) {
+  WAYRA_DEVICE Head(const AttentionArguments& attention, int side, int token, int head, const float2* turns,
+                    const Relay& relay = {}) {
     const AttentionArguments::Source& source = side < 0 ? attention.q : side == 0 ? attention.k : attention.v;
-    const float* row = source.values + token * source.token_stride + head * attention.head_size;
+    const int64_t shift = side < 0 ? relay.input_shifts[0] : side == 0 ? relay.input_shifts[1] : relay.input_shifts[2];
+    const float* row = source.values + shift + token * source.token_stride + head * source.head_stride;
+    const int size = side < 1 ? attention.key_size() : attention.value_size();
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < kCount / 2; ++i) {
       const int pair = lane_index() + i * kWarp;
-      const int2 places = rope_places(attention.rope, attention.pairs, pair);
-      const bool present = 2 * pair < attention.head_size;
+      const int2 places = rope_places(attention.rope, side < 1 ? attention.pairs : 0, pair);
+      const bool present = 2 * pair < size;
       places_[2 * i] = present ? places.x : -1;
       places_[2 * i + 1] = present ? places.y : -1;
     }
     float weights[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      values_[i] = places_[i] >= 0 ? row[places_[i]] : 0;
       weights[i] = places_[i] >= 0 ? value_or(source.norm.weight, places_[i]) : 0;
     }
-    if (source.norm.weight != nullptr) apply_norm(weights, source.norm.epsilon, attention.head_size);
+    bool missing = false;
+    do {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) values_[i] = places_[i] >= 0 ? look(row + places_[i]) : 0;
+      missing = false;
+      for (const float value : values_) missing |= is_missing(value);
+    } while (relay.receives && __any_sync(kAllLanes, missing));
+    if (source.norm.weight != nullptr) apply_norm(weights, source.norm.epsilon, size);
 
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < kCount / 2; ++i) {
       const int pair = lane_index() + i * kWarp;
       if (side < 1 && pair < attention.pairs) rope_apply(turns[pair], values_[2 * i], values_[2 * i + 1]);
     }
@@ -82,7 +75,7 @@ class Head {
   WAYRA_DEVICE float fit_query(float attention_scale) {
     float peak = 0;
     for (float& value : values_) {
-      value *= attention_scale * 1.44269504F;
+      value *= attention_scale * kLog2E;
       peak = fmaxf(peak, fabsf(value));
     }
     const HalfRange range(warp_peak(peak));
@@ -100,7 +93,7 @@ class Head {
   }
 
  private:
-  static constexpr int kCount = 4;
+  static constexpr int kCount = kSize / kWarp;
 
   WAYRA_DEVICE void apply_norm(const float (&weights)[kCount], float epsilon, int size) {
     float squares = 0;

@@ -18,8 +18,24 @@ inline constexpr unsigned kAllLanes = ~0U;
 
 WAYRA_DEVICE int lane_index() { return threadIdx.x % kWarp; }
 
-// Through a shuffle, so that the compiler knows that the whole warp agrees on it.
-WAYRA_DEVICE int warp_index() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }
+// Tells the compiler that the whole warp agrees on a value, which can then take a uniform register.
+WAYRA_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
+// The same for a struct in shared memory. After a plain load, the assembler guards each branch on it against
+// divergence.
+template <class T>
+WAYRA_DEVICE T load_uniform(const T& shared) {
+  constexpr int kWords = sizeof(T) / 4;
+  const uint32_t own = reinterpret_cast<const uint32_t*>(&shared)[min(lane_index(), kWords - 1)];
+  uint32_t words[kWords];
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) words[i] = __shfl_sync(kAllLanes, own, i);
+  T value;
+  memcpy(&value, words, sizeof value);
+  return value;
+}
+
+WAYRA_DEVICE int warp_index() { return uniform(threadIdx.x / kWarp); }
 
 WAYRA_DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
@@ -33,6 +49,15 @@ WAYRA_DEVICE T at(const std::byte* address) {
   return *reinterpret_cast<const T*>(address);
 }
 
+// Adjacent floats that move as one.
+template <int kWidth>
+struct alignas(4 * kWidth) Floats {
+  float at[kWidth];
+
+  static WAYRA_DEVICE Floats load(const float* from) { return *reinterpret_cast<const Floats*>(from); }
+  WAYRA_DEVICE void store(float* to) const { *reinterpret_cast<Floats*>(to) = *this; }
+};
+
 WAYRA_DEVICE float value_or(const float* array, int64_t index, float absent = 0) {
   return array != nullptr ? array[index] : absent;
 }
@@ -40,6 +65,17 @@ WAYRA_DEVICE float value_or(const float* array, int64_t index, float absent = 0)
 // For a dividend below 2^20, in a fifth of the instructions of an integer division.
 WAYRA_DEVICE int small_quotient(int dividend, int divisor) {
   return __float2int_rz(__fdividef(dividend + 0.5F, divisor));
+}
+
+// The last index below `end` for which `holds`, given that it does for 0 and, once false, stays so.
+template <class Holds>
+WAYRA_DEVICE int last_that_holds(int end, Holds holds) {
+  int index = 0;
+  while (index + 1 < end) {
+    const int middle = (index + end) / 2;
+    (holds(middle) ? index : end) = middle;
+  }
+  return index;
 }
 
 WAYRA_DEVICE half2 as_half2(uint32_t bits) { return *reinterpret_cast<half2*>(&bits); }
@@ -76,13 +112,37 @@ WAYRA_DEVICE float lanes_max(float value) {
   return value;
 }
 
-// The warp's largest value, given that none is negative.
-WAYRA_DEVICE float warp_peak(float magnitude) {
+template <int kLanes = kWarp, class T>
+WAYRA_DEVICE T lanes_running_sum(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    const T before = __shfl_up_sync(kAllLanes, value, distance, kLanes);
+    if (lane_index() % kLanes >= distance) value += before;
+  }
+  return value;
+}
+
+WAYRA_DEVICE uint32_t warp_max(uint32_t value) {
 #if __CUDA_ARCH__ >= 800
-  return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(magnitude)));
+  return __reduce_max_sync(kAllLanes, value);
 #else
-  return lanes_max(magnitude);
+#pragma unroll
+  for (int mask = 1; mask < kWarp; mask *= 2) value = max(value, __shfl_xor_sync(kAllLanes, value, mask));
+  return value;
 #endif
+}
+
+// The warp's largest value, given that none is negative.
+WAYRA_DEVICE float warp_peak(float magnitude) { return __uint_as_float(warp_max(__float_as_uint(magnitude))); }
+
+// Bits that order as their floats do, with the two zeros equal.
+WAYRA_DEVICE uint32_t ordered_bits(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.F);
+  return bits >> 31 != 0 ? ~bits : bits | 1U << 31;
+}
+
+WAYRA_DEVICE float from_ordered_bits(uint32_t bits) {
+  return __uint_as_float(bits >> 31 != 0 ? bits ^ 1U << 31 : ~bits);
 }
 
 // Powers of two that bring magnitudes up to `peak` just below 2^15, and back. Scaling by them loses nothing, and lets
@@ -116,6 +176,19 @@ WAYRA_DEVICE void mma(float* sums, const uint32_t (&a)[4], uint32_t b0, uint32_t
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(i == 0 ? b0 : b1));
   }
+#endif
+}
+
+// sums[16 x 8] += a[16 x 8] * b[8 x 8]. The host launches the kernels that use it only on sm_80 and later.
+WAYRA_DEVICE void mma_tf32(float (&sums)[4], const float (&a)[4], float b0, float b1) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+      "%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])),
+        "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+#else
+  __trap();
 #endif
 }
 
@@ -175,6 +248,17 @@ WAYRA_DEVICE void copy_piece(uint32_t to, const void* from, bool present = true)
 #else
   *static_cast<uint4*>(__cvta_shared_to_generic(to)) = present ? *static_cast<const uint4*>(from) : uint4{};
 #endif
+}
+
+// The same for one float; null stands for 0.
+WAYRA_DEVICE void copy_float(float* to, const float* array, int index) {
+#if __CUDA_ARCH__ >= 800
+  if (array != nullptr) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(array + index) : "memory");
+    return;
+  }
+#endif
+  *to = value_or(array, index);
 }
 
 WAYRA_DEVICE void commit_pieces() {

@@ -212,6 +212,7 @@ struct Repack : KernelDefaults {
 
 template <class Visitor>
 void visit_run(Type type, const Visitor& visitor) {
+  if (type == Type::F32) return visitor(std::type_identity<FloatRun<float>>{});
   if (type == Type::F16) return visitor(std::type_identity<FloatRun<half>>{});
   if (type == Type::BF16) return visitor(std::type_identity<FloatRun<nv_bfloat16>>{});
   require(is_quantized(type), "a matrix on a CUDA device cannot be {}", type);

@@ -15,35 +15,58 @@ struct Rows : KernelDefaults {
   static constexpr Release kRelease = Release::by_kernel;
 
   LinearArguments linear;
-  const float* partials;  // null to pack the step's input instead of its output
-  int splits;
-  bool aligned;  // every row and vector can be read four floats at a time
+  Partials partials;  // none to pack the step's input instead of its output
+  bool aligned;       // every row and vector can be read four floats at a time
   PackTarget target;
 
   template <int kWidth>
-  struct alignas(4 * kWidth) Floats {
-    float at[kWidth];
-  };
-
-  template <int kWidth>
   static WAYRA_DEVICE Floats<kWidth> load(const float* array, int64_t index, float absent = 0) {
-    if (array != nullptr) return *reinterpret_cast<const Floats<kWidth>*>(array + index);
+    if (array != nullptr) return Floats<kWidth>::load(array + index);
     Floats<kWidth> filled;
     for (float& value : filled.at) value = absent;
     return filled;
+  }
+
+  template <int kWidth, int kBatch>
+  WAYRA_DEVICE void load_expert_rows(int first, int64_t stride, int64_t column, Floats<kWidth> (&parts)[kBatch]) const {
+    const int slot = blockIdx.x * partials.count + first;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int row = first + i < partials.count ? partials.expert_rows[slot + i] : -1;
+      parts[i] = load<kWidth>(row >= 0 ? partials.values : nullptr, row * stride + column);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const float weight = value_or(first + i < partials.count ? partials.weights : nullptr, slot + i, 1);
+      for (float& value : parts[i].at) value *= weight;
+    }
+  }
+
+  // Calls `store` with each row that takes this block's token.
+  template <class Store>
+  WAYRA_DEVICE void for_each_copy(Store store) const {
+    if (target.copies.rows == nullptr) return store(blockIdx.x);
+    for (int i = 0; i < target.copies.count; ++i) {
+      if (const int row = target.copies.rows[blockIdx.x * target.copies.count + i]; row >= 0) store(row);
+    }
   }
 
   template <int kWidth>
   WAYRA_DEVICE Floats<kWidth> sum_partials(int projection, int row) const {
     constexpr int kBatch = 8;  // loads in flight
     const int64_t stride = linear.rows_before(linear.count);
-    const int64_t first = blockIdx.x * stride + linear.rows_before(projection) + row;
+    const int64_t column = linear.rows_before(projection) + row;
     Floats<kWidth> total = load<kWidth>(linear.projections[projection].bias, row);
-    for (int split = 0; split < splits; split += kBatch) {
+    for (int first = 0; first < partials.count; first += kBatch) {
       Floats<kWidth> parts[kBatch];
+      if (partials.expert_rows == nullptr) {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        parts[i] = load<kWidth>(split + i < splits ? partials : nullptr, first + (split + i) * linear.tokens * stride);
+        for (int i = 0; i < kBatch; ++i) {
+          parts[i] = load<kWidth>(first + i < partials.count ? partials.values : nullptr,
+                                  (int64_t{first + i} * linear.tokens + blockIdx.x) * stride + column);
+        }
+      } else {
+        load_expert_rows(first, stride, column, parts);
       }
 #pragma unroll
       for (int i = 0; i < kBatch * kWidth; ++i) total.at[i % kWidth] += parts[i / kWidth].at[i % kWidth];
@@ -65,7 +88,7 @@ struct Rows : KernelDefaults {
       const auto up = linear.gated() ? sum_partials<kWidth>(1, row) : values;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) values.at[i] = combine(linear, values.at[i], up.at[i], residual.at[i]);
-      *reinterpret_cast<Floats<kWidth>*>(linear.projections[projection].output + place) = values;
+      values.store(linear.projections[projection].output + place);
     }
   }
 
@@ -100,7 +123,7 @@ struct Rows : KernelDefaults {
     // The length bounds every element, and is at most sqrt(columns) times the largest.
     const float length = sqrtf(sums[1]) * factor + sqrtf(sums[2]);
     const HalfRange range(length);
-    if (threadIdx.x == 0) target.rows.tokens[blockIdx.x] = {range.back, length * length};
+    if (threadIdx.x == 0) for_each_copy([&](int token) { target.rows.tokens[token] = {range.back, length * length}; });
 
     constexpr int kPair = kWidth == 1 ? 1 : 2;
     for (int piece = threadIdx.x; piece < target.rows.slices * 16; piece += blockDim.x) {
@@ -115,15 +138,15 @@ struct Rows : KernelDefaults {
         for (int j = 0; j < kPair; ++j)
           values[i + j] = ((x.at[j] - mean) * factor * weight.at[j] + bias.at[j]) * range.into;
       }
-      at<uint4>(packed_piece(target.rows, blockIdx.x, piece / 16, piece % 16)) = {
-          pack_halves(values[0], values[1]), pack_halves(values[2], values[3]), pack_halves(values[4], values[5]),
-          pack_halves(values[6], values[7])};
+      const uint4 halves{pack_halves(values[0], values[1]), pack_halves(values[2], values[3]),
+                         pack_halves(values[4], values[5]), pack_halves(values[6], values[7])};
+      for_each_copy([&](int token) { at<uint4>(packed_piece(target.rows, token, piece / 16, piece % 16)) = halves; });
     }
   }
 
   template <int kWidth>
   WAYRA_DEVICE void run_with() const {
-    const bool finishes = partials != nullptr;
+    const bool finishes = partials.values != nullptr;
     if (finishes) finish<kWidth>();
     if (target.rows.data == nullptr) return;
     if (finishes) __syncthreads();
@@ -163,12 +186,11 @@ bool are_aligned(std::initializer_list<const float*> addresses) {
 
 Launch pack_rows(const Gpu& gpu, const LinearArguments& linear, const PackTarget& target) {
   const bool aligned = linear.columns() % 4 == 0 && are_aligned({linear.input, target.norm.weight, target.norm.bias});
-  return make_launch(gpu, Rows{{}, linear, nullptr, 0, aligned, target}, linear.tokens,
+  return make_launch(gpu, Rows{{}, linear, {}, aligned, target}, linear.tokens,
                      threads_for(gpu, linear.tokens, linear.columns()));
 }
 
-Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const float* partials, int splits,
-                   const PackTarget& target) {
+Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const Partials& partials, const PackTarget& target) {
   bool aligned = are_aligned({linear.residual, target.norm.weight, target.norm.bias});
   for (int i = 0; i < linear.count; ++i) {
     const LinearArguments::Projection& projection = linear.projections[i];
@@ -178,7 +200,7 @@ Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const float* p
   constexpr int kPartColumns = 1024;
   const int columns = linear.rows_before(linear.outputs());
   const int parts = target.rows.data != nullptr ? 1 : ceil_div(columns, kPartColumns);
-  return make_launch(gpu, Rows{{}, linear, partials, splits, aligned, target}, dim3(linear.tokens, parts),
+  return make_launch(gpu, Rows{{}, linear, partials, aligned, target}, dim3(linear.tokens, parts),
                      threads_for(gpu, linear.tokens, ceil_div(columns, parts)));
 }
 

@@ -20,16 +20,12 @@ using Key = unsigned long long;
 
 // NaN counts as +infinity: both make the row invalid.
 WAYRA_DEVICE Key make_key(float logit, uint32_t id) {
-  const uint32_t bits = __float_as_uint(isnan(logit) ? INFINITY : logit + 0.F);
-  return Key{bits >> 31 != 0 ? ~bits : bits | 1U << 31} << 32 | ~id;
+  return Key{ordered_bits(isnan(logit) ? INFINITY : logit)} << 32 | ~id;
 }
 
 WAYRA_DEVICE int32_t id_of(Key key) { return ~static_cast<uint32_t>(key); }
 
-WAYRA_DEVICE float logit_of(Key key) {
-  const uint32_t bits = key >> 32;
-  return __uint_as_float(bits >> 31 != 0 ? bits ^ 1U << 31 : ~bits);
-}
+WAYRA_DEVICE float logit_of(Key key) { return from_ordered_bits(key >> 32); }
 
 WAYRA_DEVICE Key warp_best(Key key) {
   for (int mask = 1; mask < kWarp; mask *= 2) key = max(key, __shfl_xor_sync(kAllLanes, key, mask));

@@ -7,13 +7,13 @@
 namespace wayra::cuda {
 namespace {
 
-#if __CUDA_ARCH__ >= 900
-constexpr bool kCompiledForSm90 = true;
+#if __CUDA_ARCH__ >= 800
+constexpr bool kCompiledForSm80 = true;
 #else
-constexpr bool kCompiledForSm90 = false;
+constexpr bool kCompiledForSm80 = false;
 #endif
 
-__device__ CompiledFeatures features = {kCompiledForSm90, kCompiledWithWgmma};
+__device__ CompiledFeatures features = {kCompiledForSm80, kCompiledWithBulkCopies, kCompiledWithWgmma};
 
 struct CopyBytes : KernelDefaults {
   std::byte* to;

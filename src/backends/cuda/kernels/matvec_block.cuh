@@ -1,0 +1,82 @@
+#pragma once
+
+// What a block of the matrix-vector kernel computes, and where things lie in its shared memory.
+
+#include "backends/cuda/kernels/choice.cuh"
+#include "backends/cuda/kernels/entry.cuh"
+#include "backends/cuda/matvec.h"
+
+namespace wayra::cuda {
+
+struct MatvecBase : KernelDefaults, MatvecPlan {
+  // Its chunks are numbered tile by tile.
+  struct Block {
+    int projection, first_tile, tiles;
+    int part, first_chunk, chunks;  // of each tile
+    int warps, chunks_per_warp;     // for each projection
+    float weight;                   // of its expert
+  };
+
+  // A block's matrix in a stack, and what its products count for.
+  struct Expert {
+    int index;
+    float weight;
+  };
+
+  template <class T>
+  static WAYRA_DEVICE T* shared_array(int start) {
+    return reinterpret_cast<T*>(shared_memory() + start);
+  }
+
+  // Warps that share a tile each leave a sum, and no two have the same tile + warp.
+  WAYRA_DEVICE int tile_sums(int tile_plus_warp, int token) const {
+    return (tile_plus_warp * linear.tokens + token) * kTileRows;
+  }
+
+  WAYRA_DEVICE InputChunk& input_chunk(int chunk, int token) const {
+    return shared_array<InputChunk>(inputs_start)[chunk * linear.tokens + token];
+  }
+
+  WAYRA_DEVICE int divide_by_tokens(int small) const { return small * token_reciprocal >> 16; }
+
+  WAYRA_DEVICE Block find_block() const {
+    const int part = blockIdx.x;
+    const int group = blockIdx.y;
+    Block block{.projection = (group >= shares[1].first_group) + (group >= shares[2].first_group), .part = part};
+    const Share& share = shares[block.projection];
+    const TiledMatrix& matrix = linear.projections[block.projection].matrix;
+    block.first_tile = (group - share.first_group) * tiles;
+    block.tiles = min(tiles, matrix.tiles() - block.first_tile);
+    block.first_chunk = slots.count > 0 ? 0 : part * part_chunks;
+    block.chunks = min(part_chunks, matrix.chunks() - block.first_chunk);
+    block.warps = share.warps;
+    block.chunks_per_warp = share.chunks_per_warp;
+    return block;
+  }
+
+  // Kept in shared memory, since a Block that lives in registers through the whole kernel spills.
+  static WAYRA_DEVICE Block& kept_block() {
+    static_assert(sizeof(Block) <= kWarpsStart - kBlockStart);
+    return *shared_array<Block>(kBlockStart);
+  }
+
+  WAYRA_DEVICE int slot() const { return blockIdx.z * parts + blockIdx.x; }
+
+  WAYRA_DEVICE Expert find_expert(const Relay& relay) const {
+    if (slots.count == 0) return {0, 1};
+    if (slots.router.logits != nullptr) {
+      const int token = small_quotient(slot(), slots.router.used);
+      const int rank = slot() - token * slots.router.used;
+      const Chosen chosen =
+          choose(slots.router, token, slots.is_first ? relay.input_shifts[0] : 0, slots.is_first && relay.receives);
+      return {__shfl_sync(kAllLanes, chosen.id, rank),
+              slots.is_first ? 1 : __shfl_sync(kAllLanes, chosen.weight, rank)};
+    }
+    const int id =
+        slots.ids != nullptr ? slots.ids[slot()] : slot() - small_quotient(slot(), slots.experts) * slots.experts;
+    const float weight = value_or(slots.weights, slot(), 1);
+    return id >= 0 && id < slots.experts ? Expert{id, weight} : Expert{0, 0};
+  }
+};
+
+}  // namespace wayra::cuda

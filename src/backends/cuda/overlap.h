@@ -1,0 +1,53 @@
+#pragma once
+
+// How a kernel overlaps its neighbours under PDL. Kernels see an Overlap; kernels/entry.cuh carries it out.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace wayra::cuda {
+
+// Weights to bring into the L2 cache while memory would otherwise be idle.
+struct Prefetch {
+  // A part of every stretch of this many bytes is fetched, so that all blocks that use the weights gain alike.
+  static constexpr int kStride = 32 << 10;
+
+  const std::byte* matrices[2] = {};
+  int stretches = 0;  // of each matrix
+  int bytes = 0;      // of each stretch
+};
+
+// A kernel ends a microsecond after its last store, and later still if one block lags. So it also sends its outputs to
+// a relay: memory filled with kNotYetSent, where the next kernel takes each value as it appears. The kernel after that
+// fills the relay again.
+struct Relay {
+  static constexpr uint32_t kNotYetSent = ~0U;  // arithmetic gives no NaN with a sign
+  static constexpr int kMaxTensors = 3;
+
+  bool receives = false;
+  bool sends = false;
+  // In floats, from a tensor to its copy in a relay.
+  int64_t input_shifts[kMaxTensors] = {};
+  int64_t output_shifts[kMaxTensors] = {};
+};
+
+struct Overlap {
+  // Only a kernel with `receive` has the moments after the first.
+  enum Moment : uint8_t { before_input, at_input, after_input, at_end, kMoments };
+
+  // When a kernel with `receive` lets the next one start.
+  enum class Release : uint8_t { at_start, at_input, after_wait };
+
+  Prefetch prefetches[kMoments];
+  Relay relay;
+  // A warp waits for one of these floats before it asks for all, which keeps polling from slowing the sender.
+  const float* watched = nullptr;
+  int watched_mask = 0;
+  // What `prepare` reads may still be changing, so it comes after the wait, or after what is relayed.
+  bool waits_first = false;
+  Release release = Release::at_start;
+  int refilled_pieces = 0;  // of 16 bytes
+  std::byte* refilled = nullptr;
+};
+
+}  // namespace wayra::cuda
