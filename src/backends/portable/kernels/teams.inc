@@ -21,13 +21,7 @@ FUNCTION float team_sum(float value, int width, Shared scratch) {
   return value;
 }
 
-// The next two are over the threads whose indices differ only in the bits from `lowest` up to below `width`.
-FUNCTION vec4 team_sums(vec4 values, int lowest, int width, Shared scratch) {
-  ROLLED for (int mask = lowest; mask < width; mask *= 2) values += exchange_four(values, mask, scratch);
+FUNCTION vec4 team_sums(vec4 values, int width, Shared scratch) {
+  ROLLED for (int mask = 1; mask < width; mask *= 2) values += exchange_four(values, mask, scratch);
   return values;
-}
-
-FUNCTION float team_max(float value, int lowest, int width, Shared scratch) {
-  ROLLED for (int mask = lowest; mask < width; mask *= 2) value = fmax(value, exchange_float(value, mask, scratch));
-  return value;
 }
