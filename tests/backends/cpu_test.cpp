@@ -192,6 +192,33 @@ TEST_P(CpuKernels, LongContextsKeepTheirBitsOnAnyThreads) {
   }
 }
 
+TEST_P(CpuKernels, GeneralOpsAgreeWithTheReferenceAndOnAnyThreads) {
+  const Build build = [](Case& c) {
+    const Tensor x = c.random({4133, 37});
+    c.check("transposed", cast(permute(x, {1, 0, 2, 3}), Type::F32), kExact);
+    c.check("F16", cast(cast(scale(x, 32768), Type::F16), Type::F32), kExact);
+    c.check("BF16", cast(cast(x, Type::BF16), Type::F32), kExact);
+    c.check("cumsum", cumsum(x), kF32Tolerance);
+    c.check("softmax", softmax(x), kF32Tolerance);
+    c.check("gated", silu(x) * norm(x, 1e-5F), kF32Tolerance);
+    c.check("product", matmul(x, x), kF32Tolerance);
+    c.check("top", top_k(x, 9), kExact);
+  };
+  compare("general ops", build);
+  Outcome alone = run_on(*open_device("cpu", {.threads = 1}), Phase::prefill, build);
+  for (Result& result : alone.results) result.tolerance = kExact;
+  expect_alike("three threads", run_on(*device_, Phase::prefill, build), alone);
+}
+
+TEST_P(CpuKernels, OutputsThatPassTheCachesByAreRight) {
+  compare("16 MiB", [](Case& c) {
+    const Tensor x = c.random({2053, 2064});
+    const Tensor turned = cast(permute(x, {1, 0, 2, 3}), Type::F32);
+    c.check("transposed", turned, kExact);
+    c.check("norm", norm(turned, 1e-5F), kF32Tolerance);
+  });
+}
+
 TEST_P(CpuKernels, IndicesOutsideTheCacheAreErrors) {
   const auto attend = [&](int32_t slot, int32_t position, int32_t page) {
     run_on(*device_, Phase::decode, [&](Case& c) {
