@@ -32,7 +32,11 @@ std::unique_ptr<Job> make_map(Workers& workers, const Operand& x, const Operand&
 template <class Kernel>
 std::unique_ptr<Job> make_row_map(Workers& workers, Operand x, Operand out, Kernel kernel) {
   simplify_rows({&out, &x});
-  return make_map(workers, x, out, whole_rows(out.shape),
+  // Rows that need no staging can come in larger tiles, which a stream of them crosses less often.
+  TileSize size = whole_rows(out.shape);
+  if (can_stream(out) && x.strides[0] == 1 && size.length <= kTileElements)
+    size.count = std::min(32 * size.count, out.shape[1]);
+  return make_map(workers, x, out, size,
                   [=](const RowBatch& rows, const Tile& /*tile*/, float* /*scratch*/) { kernel(rows); });
 }
 

@@ -130,9 +130,12 @@ void transpose(const RowBatch& batch, float* scratch) {
   if (rows.streams) hwy::FlushStream();
 }
 
+// Without instructions for F16, Highway's conversions lose infinity and NaN.
+constexpr bool kConvertsF16 = HWY_TARGET != HWY_SSE2 && HWY_TARGET < HWY_EMU128;
+
 void widen(Type type, const uint16_t* x, int64_t count, float* y) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
+  for (; kConvertsF16 && i + kLanes <= count; i += kLanes) {
     hn::StoreU(type == Type::F16 ? load_floats(reinterpret_cast<const hwy::float16_t*>(x + i))
                                  : load_floats(reinterpret_cast<const hwy::bfloat16_t*>(x + i)),
                kF32, y + i);
@@ -146,12 +149,10 @@ void narrow(Type type, const float* x, int64_t count, uint16_t* y) {
     return;
   }
   int64_t i = 0;
-#if HWY_TARGET != HWY_SSE2 && HWY_TARGET < HWY_EMU128  // elsewhere Highway saturates, and loses NaN
   constexpr hn::Rebind<hwy::float16_t, decltype(kF32)> kHalves;
-  for (; i + kLanes <= count; i += kLanes) {
+  for (; kConvertsF16 && i + kLanes <= count; i += kLanes) {
     hn::StoreU(hn::DemoteTo(kHalves, hn::LoadU(kF32, x + i)), kHalves, reinterpret_cast<hwy::float16_t*>(y + i));
   }
-#endif
   for (; i < count; ++i) y[i] = to_f16(x[i]);
 }
 
@@ -239,8 +240,30 @@ HWY_INLINE auto standardize(const float* x, Moments found) {
   return [x, found](auto part) HWY_ATTR { return hn::Mul(hn::Sub(part.load(x), all(found.mean)), all(found.scale)); };
 }
 
+// The first pass over each row also writes the row before, so that memory is read and written at the same time.
+// Its sums are those of moments().
+void stream_norm(const op::Norm op, const RowBatch rows) {
+  const int64_t distance = fetch_distance(rows);
+  const auto size = static_cast<float>(rows.length);
+  Moments found = moments(op, rows.x[0], rows.length);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const float* next = rows.x[std::min(row + 1, rows.count - 1)];
+    const auto result = standardize(rows.x[row], found);
+    const float sum = sum_parts(rows.length, [=, y = rows.y[row]](auto part, Floats sums) HWY_ATTR {
+      __builtin_prefetch(next + distance + part.first, 0, 2);
+      part.count == kLanes ? hn::Stream(result(part), kF32, y + part.first) : part.store(result(part), y);
+      const Floats x = part.load(next);
+      return op.centered ? hn::Add(sums, x) : hn::MulAdd(x, x, sums);
+    });
+    found.mean = op.centered ? sum / size : 0;
+    found.scale = 1 / std::sqrt((op.centered ? sum_squares(next, rows.length, found.mean) : sum) / size + op.epsilon);
+  }
+  hwy::FlushStream();
+}
+
 // It rounds as the fused steps do, so that a cache holds the same bits however its step was planned.
 void norm(const op::Norm& op, const RowBatch& rows) {
+  if (rows.streams) return stream_norm(op, rows);
   map_rows(rows, [&](int64_t row) HWY_ATTR { return standardize(rows.x[row], moments(op, rows.x[row], rows.length)); });
 }
 
