@@ -25,7 +25,10 @@ std::vector<std::string> arguments_to_parse(const CLI::App& app, std::vector<std
     if (!word.starts_with('-')) continue;
     if (is_letter(1) && is_letter(2)) word.insert(0, 1, '-');
     const CLI::Option* flag = command->get_option_no_throw(word);
-    if (flag != nullptr) index += static_cast<size_t>(flag->get_items_expected_min());  // its values stay as they are
+    if (flag == nullptr) continue;
+    // Its values stay as they are. With a delimiter, one word holds them all.
+    const int values = flag->get_items_expected_min();
+    index += static_cast<size_t>(flag->get_delimiter() != 0 ? std::min(values, 1) : values);
   }
   std::ranges::reverse(arguments);
   return arguments;
@@ -49,6 +52,8 @@ int run_command(int argc, char** argv) {
   wayra::cli::add_ops(app);
   try {
     app.parse(arguments_to_parse(app, {argv + 1, argv + argc}));
+  } catch (const CLI::RuntimeError&) {
+    return kFailure;  // the command has said why
   } catch (const CLI::Error& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
