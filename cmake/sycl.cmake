@@ -12,8 +12,10 @@ find_library(sycl_library sycl PATHS ${sycl_root}/lib NO_DEFAULT_PATH NO_CACHE R
 # icpx defaults to fast and loose arithmetic, and conda-forge's to a toolchain of its own.
 list(JOIN sycl_targets , targets)
 set(flags --no-default-config -O2 -fPIC -fno-fast-math -ffp-contract=on -fsycl -fsycl-targets=${targets}
-          -fsycl-device-code-split=per_kernel -fno-sycl-instrument-device-code)
-if(sycl_target STREQUAL "AMD")
+          -fsycl-device-code-split=per_kernel)
+if(sycl_target STREQUAL "INTEL")
+  list(APPEND flags -fno-sycl-instrument-device-code)
+elseif(sycl_target STREQUAL "AMD")
   find_path(WAYRA_SYCL_ROCM_BITCODE ocml.bc PATHS ${sycl_root}/lib $ENV{ROCM_PATH} /opt/rocm PATH_SUFFIXES amdgcn/bitcode
             DOC "The folder of ROCm's device libraries")
   if(NOT WAYRA_SYCL_ROCM_BITCODE)
@@ -41,8 +43,10 @@ add_custom_command(OUTPUT sycl/kernels.o DEPENDS ${folder}/kernels.cpp DEPFILE s
           -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -Isycl -MD -MF sycl/kernels.d
           -c ${folder}/kernels.cpp -o sycl/kernels.o
   COMMENT "Compiling the SYCL kernels for ${targets}")
+cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
 add_custom_command(OUTPUT sycl/images.o DEPENDS sycl/kernels.o VERBATIM
-  COMMAND ${WAYRA_SYCL_COMPILER} ${flags} -fsycl-link sycl/kernels.o -o sycl/images.o
+  COMMAND ${WAYRA_SYCL_COMPILER} ${flags} -fsycl-max-parallel-link-jobs=${cores} -fsycl-link sycl/kernels.o
+          -o sycl/images.o
   COMMENT "Linking the SYCL kernels for ${targets}")
 add_custom_target(wayra-sycl-kernels DEPENDS sycl/images.o)  # so that they need not wait for the libraries
 

@@ -63,7 +63,7 @@ EngineFlags::AdapterFile scaled_adapter(const std::string& item) {
 }  // namespace
 
 void EngineFlags::add_to(CLI::App& command) {
-  command.add_option("--dev,--device", devices, "cpu, cuda, cuda0,cuda1 ... (default: the fastest present)");
+  command.add_option("--dev,--device", devices, "cpu, cuda, vulkan, cuda0,cuda1 ... (default: the fastest present)");
   command.add_option("--ngl,--gpu-layers,--n-gpu-layers", gpu_layers,
                      "Layers to keep off the CPU: a number, all or auto (default: as many as fit)");
   command.add_option("--ncmoe,--n-cpu-moe", cpu_expert_layers, "Keep the experts of the first N layers on the CPU");

@@ -88,8 +88,13 @@ std::string backend_names() {
 std::unique_ptr<Device> open_fastest(const DeviceOptions& options) {
   for (const Entry& entry : kBackends) {
     if (entry.portable && !has_gpu()) continue;
-    if (const Probe found = probe(entry); found.devices > 0) {
+    const Probe found = probe(entry);
+    if (found.devices == 0) continue;
+    try {
       if (auto device = found.backend->open(0, options); !device->info().software) return device;
+    } catch (const Error&) {
+      // A GPU that only draws the desktop may be too old to compute, which `wayra devices` explains.
+      if (!entry.portable || options.subgroup_width != 0) throw;
     }
   }
   fail("no device is available");

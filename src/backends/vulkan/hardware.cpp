@@ -75,7 +75,8 @@ void find_features(Hardware& hardware) {
   used.v12.timelineSemaphore = offered.v12.timelineSemaphore;
   used.v12.uniformBufferStandardLayout = offered.v12.uniformBufferStandardLayout;
   used.v12.shaderFloat16 = offered.v12.shaderFloat16;
-  used.v12.vulkanMemoryModel = offered.v12.vulkanMemoryModel;
+  // Cooperative matrices need the memory model, and with it GLSL's atomics need the scope.
+  used.v12.vulkanMemoryModel = used.v12.vulkanMemoryModelDeviceScope = offered.v12.vulkanMemoryModelDeviceScope;
   used.widths.subgroupSizeControl = offered.widths.subgroupSizeControl;
   used.widths.computeFullSubgroups = offered.widths.computeFullSubgroups;
   used.dot.shaderIntegerDotProduct = offered.dot.shaderIntegerDotProduct;

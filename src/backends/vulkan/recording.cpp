@@ -9,7 +9,7 @@ namespace {
 using portable::Launch;
 
 // Kernel drivers reset a GPU that spends seconds on one submission. Threads are a rough measure of the time.
-constexpr int64_t kSubmittedThreadsOfUnit = 1 << 20;
+constexpr int64_t kSubmittedThreadsOfUnit = 1 << 16;
 constexpr size_t kUniformAlignment = 256;  // the most that a device may ask for
 
 int64_t threads_of(const Launch& launch) {
