@@ -6,6 +6,8 @@ PYTHON = python3
 JOBS = $(shell nproc)
 CMAKE_FLAGS =
 FILES =
+SYCL =
+ARCHITECTURES =
 ifeq ($(origin CXX),default)
 CXX = c++
 endif
@@ -16,21 +18,24 @@ export PROMPT
 
 INSTALL = $(PYTHON) scripts/install_deps.py
 CMAKE = .deps/env/bin/cmake
+CONFIGURE = $(CMAKE) --preset pinned \
+  $(if $(SYCL),-DWAYRA_SYCL=ON -DWAYRA_SYCL_TARGET=$(SYCL) '-DWAYRA_SYCL_ARCHITECTURES=$(ARCHITECTURES)')
 LINT = $(PYTHON) scripts/lint.py --jobs $(JOBS)
 
-.PHONY: build chat test test-aarch64 lint tidy format clean configure-tests compiler
+.PHONY: build chat test test-aarch64 lint tidy format clean configure-tests compiler libraries
 .NOTPARALLEL:
 
-build: compiler
-	@$(INSTALL) env
-	$(CMAKE) --preset pinned -DWAYRA_TESTS=OFF $(CMAKE_FLAGS)
+build: libraries
+	$(CONFIGURE) -DWAYRA_TESTS=OFF $(CMAKE_FLAGS)
 	$(CMAKE) --build --preset pinned -j $(JOBS)
 
 chat: build
 	build/bin/wayra run -hf $(MODEL) --no-escape -p "$$PROMPT"
 
+# The SYCL compiler exists for x86-64 alone. `make test SYCL=` does without it.
+test: SYCL = $(if $(filter x86_64,$(shell uname -m)),INTEL)
 test: configure-tests
-	@$(INSTALL) oracles
+	@$(INSTALL) oracles pocl lavapipe
 	$(CMAKE) --build --preset pinned -j $(JOBS)
 	.deps/env/bin/ctest --preset pinned -j $(JOBS)
 	PATH="$$PWD/.deps/oracles/bin:$$PATH" .deps/oracles/bin/python -m pytest
@@ -56,9 +61,14 @@ format:
 clean:
 	rm -rf build
 
-configure-tests: compiler
+configure-tests: libraries
+	$(CONFIGURE) -DWAYRA_TESTS=ON $(CMAKE_FLAGS)
+
+# A wrong SYCL target is named before its compiler is downloaded.
+libraries: compiler
 	@$(INSTALL) env
-	$(CMAKE) --preset pinned -DWAYRA_TESTS=ON $(CMAKE_FLAGS)
+	@$(if $(SYCL),$(CMAKE) -DWAYRA_SYCL_TARGET=$(SYCL) '-DWAYRA_SYCL_ARCHITECTURES=$(ARCHITECTURES)' \
+	  -P cmake/sycl_target.cmake && $(INSTALL) sycl)
 
 # Before any download.
 compiler:
