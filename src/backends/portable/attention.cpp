@@ -63,6 +63,7 @@ AttentionParameters parameters_of(const Attended& step) {
           .keys = view_of(step.keys),
           .values = view_of(step.values),
           .result = view_of(step.output),
+          .slots = address_of(step.sequences.positions),
           .sinks = address_of(step.sinks),
           .positions = address_of(step.sequences.positions),
           .row_starts = address_of(step.sequences.row_starts),
@@ -172,7 +173,7 @@ Placed launch_prepare(Planner& planner, AttentionParameters p, const step::SelfA
   };
   p.keys = as_cache(keys);
   p.values = as_cache(values);
-  p.slots = {};
+  p.in_order = 1;
   p.cache_pages = ceil_div(p.tokens, kPageTokens);
   launch();
   plan(planner, op::CacheAppend{}, {keys, step.slots}, step.key_cache);

@@ -28,11 +28,12 @@ STRUCT(HeadSource) {
 STRUCT(AttentionParameters) {
   HeadSource q, k, v;  // the last two have no data unless they are to be appended
   PlainView keys, values, result;
-  Address frequencies, slots, sinks;  // with no slots, a token's is its index
+  Address frequencies, slots, sinks;  // slots are never null: lavapipe loads one even where a test rules it out
   Address positions, row_starts, page_starts, pages;
   Address partials;  // for each token, head and split: the weighted values, then the largest score and the total weight
   int heads, share;  // query heads in all, and for each cache head
   int tokens, sequences, cache_pages;
+  int in_order;  // a token's slot is its index
   int pairs, halves;
   int window, causal, splits;
   float magnitude, scale, soft_cap;
