@@ -8,8 +8,8 @@
 namespace wayra::cli {
 namespace {
 
-// A GPU that has idled while its kernels were compiled takes a quarter of a second to raise its clocks.
-int warm_up_steps(const DeviceInfo& device) { return device.asynchronous && !device.software ? 128 : 8; }
+constexpr int kWarmUpSteps = 8;
+constexpr double kGpuWarmUpSeconds = 0.4;  // an idle GPU takes a quarter of a second of work to reach its full clock
 
 // Decoding needs a token to go on from.
 int cached_tokens(const Workload& workload) { return std::max(workload.depth, workload.prompt == 0 ? 1 : 0); }
@@ -34,9 +34,9 @@ EngineOptions Workload::engine_options(const CacheTypes& types) const {
 SpeedTest::SpeedTest(const Model& model, Device& device, const CacheTypes& types, const Workload& workload)
     : workload_(workload),
       vocabulary_(static_cast<int32_t>(model.info().vocabulary)),
-      warm_up_steps_(warm_up_steps(device.info())),
       engine_(model, device, workload.engine_options(types)),
-      streams_(static_cast<size_t>(workload.streams)) {}
+      streams_(static_cast<size_t>(workload.streams)),
+      warm_up_seconds_(device.info().asynchronous && !device.info().software ? kGpuWarmUpSeconds : 0) {}
 
 void SpeedTest::prepare(bool warm_up) {
   for (Stream& stream : streams_) {
@@ -47,7 +47,9 @@ void SpeedTest::prepare(bool warm_up) {
   for (const Event& last : finish_requests()) {
     std::ranges::find(streams_, last.sequence, &Stream::sequence)->next = last.token.value_or(0);
   }
-  if (warm_up) run(std::min(workload_.generate, warm_up_steps_));
+  for (double seconds = 0; warm_up && seconds <= warm_up_seconds_;) {
+    seconds += run(std::min(workload_.generate, kWarmUpSteps)).seconds;
+  }
 }
 
 Profile SpeedTest::profile() {

@@ -49,9 +49,9 @@ class SpeedTest {
 
   Workload workload_;
   int32_t vocabulary_;
-  int warm_up_steps_;
   Engine engine_;
   std::vector<Stream> streams_;
+  double warm_up_seconds_;
   std::minstd_rand random_{1};  // every run reads the same tokens
   int32_t runs_ = 0;
 };
