@@ -141,6 +141,12 @@ void experts_of_each_form(Catalog& cases) {
       if (batch.tokens == 1 || cases.one_in(3)) add_experts(cases, form, batch);
     }
   }
+  if (!cases.coverage.full) return;
+  // More tiles than a GPU has multiprocessors.
+  const ExpertsForm many{.up = Type::Q8_0, .down = Type::Q4_0, .width = 288, .hidden = 128, .experts = 256, .used = 8};
+  for (const Batch batch : {Batch{Phase::decode, 1}, {Phase::decode, 40}, {Phase::prefill, 900}}) {
+    add_experts(cases, many, batch);
+  }
 }
 
 void triangular_solves(Catalog& cases) {

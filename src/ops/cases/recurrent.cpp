@@ -63,19 +63,17 @@ void delta_rules(Catalog& cases) {
 }
 
 void delta_nets(Catalog& cases) {
+  const auto add = [&](Phase phase, const DeltaNetForm& net, const RecurrenceForm& form) {
+    const auto build = [=](Case& c) {
+      c.check("output", net.apply(c, c.random({net.input_width(), form.tokens()}), form), DeltaNetForm::kTolerance);
+    };
+    cases.add("GATED_DELTA_NET", fmt::format("net, {}, {}", net.describe(), form.describe()), build, phase).fused =
+        "DeltaNet";
+  };
   for_each_batch([&](Phase phase, const RecurrenceForm& form) {
-    for (const DeltaNetForm& net : kNets) {
-      cases
-          .add(
-              "GATED_DELTA_NET", fmt::format("net, {}, {}", net.describe(), form.describe()),
-              [=](Case& c) {
-                c.check("output", net.apply(c, c.random({net.input_width(), form.tokens()}), form),
-                        DeltaNetForm::kTolerance);
-              },
-              phase)
-          .fused = "DeltaNet";
-    }
+    for (const DeltaNetForm& net : kNets) add(phase, net, form);
   });
+  if (cases.coverage.full) add(Phase::prefill, {128, 128, 4, 8, true}, {{512}});
 }
 
 }  // namespace

@@ -16,9 +16,15 @@ namespace {
 constexpr int kKeys = 16;
 constexpr int kQueries = 8;
 constexpr int kMaxSplits = 32;
+constexpr int kValuePart = 128;  // wider values are divided among blocks, each of which scores the keys
+
+WAYRA_PORTABLE int value_parts_of(const AttentionArguments& attention) {
+  return ceil_div(attention.value_size(), kValuePart);
+}
 
 struct Range {
   int cache_head, first_head, queries;
+  int first_value;
   int position;  // of the new token
   int begin, end;
   int splits;  // that this sequence uses
@@ -93,16 +99,17 @@ WAYRA_DEVICE void merge(float4& into, float4 part) {
 template <int kSize, bool kCommon>
 struct DecodeAttention : KernelDefaults {
   // Few enough registers and little enough shared memory to run beside any Matvec.
-  static constexpr int kMaxWarps = kCommon ? 8 : kSize <= 128 ? 6 : kSize <= 256 ? 4 : 2;
+  static constexpr int kMaxWarps = kCommon ? 8 : kSize <= 256 ? 6 : 4;
   static constexpr int kMaxThreads = kMaxWarps * kWarp;
   static constexpr int kBlocksPerMultiprocessor = 3;
   static constexpr Release kRelease = Release::by_kernel;
-  static constexpr int kValueSize = std::min(kSize, kMaxValueSize);
+  static constexpr int kValueSize = std::min(kSize, kValuePart);
+  static constexpr int kKeyBytes = kKeys * kSize * 2;
   // Tiles of keys and of values take turns in a warp's ring. With two, too little is in flight to keep memory busy.
   static constexpr int kSlots = kCommon ? 3 : 2;
 
   union alignas(128) OfWarp {
-    std::byte tiles[kSlots][kKeys * kSize * 2];
+    std::byte tiles[(kSlots - 1) * kKeyBytes + kKeys * kValueSize * 2];
     float parts[kQueries][kValueSize + 4];  // the weighted values, the peak, the total, and padding against conflicts
   };
 
@@ -133,7 +140,7 @@ struct DecodeAttention : KernelDefaults {
   WAYRA_DEVICE void fetch(const Range& range, int key, int page, std::byte* tile) const {
     if (key >= range.end) return commit_pieces();
     const CacheRows rows{cache_row(attention, kSide, page, range.cache_head, key % kPageTokens),
-                         range.position - key + (appends ? 0 : 1)};
+                         range.position - key + (appends ? 0 : 1), kSide == 0 ? 0 : range.first_value / 8};
     fetch_tile<kCommon, kSide == 0 ? kSize : kValueSize, kKeys, kWarp, CachePolicy::read_once>(
         tile, attention.caches[kSide], rows, lane_index());
   }
@@ -145,9 +152,11 @@ struct DecodeAttention : KernelDefaults {
   WAYRA_DEVICE Range find_range() const {
     const auto has_begun = [&](int own) { return attention.sequences.row_starts[own] <= token(); };
     const int sequence = appends ? token() : last_that_holds(attention.sequence_count, has_begun);
-    const int first_query = blockIdx.x / attention.cache_heads * kQueries;
+    const int value_parts = kSize == kValueSize ? 1 : value_parts_of(attention);
+    const int first_query = blockIdx.x / attention.cache_heads / value_parts * kQueries;
     Range range{.cache_head = static_cast<int>(blockIdx.x % attention.cache_heads),
                 .queries = min(kQueries, attention.group - first_query),
+                .first_value = static_cast<int>(blockIdx.x / attention.cache_heads % value_parts * kValueSize),
                 .position = attention.sequences.positions[token()],
                 .pages = attention.sequences.pages + attention.sequences.page_starts[sequence],
                 .slot = appends ? attention.slots[token()] : 0};
@@ -169,9 +178,9 @@ struct DecodeAttention : KernelDefaults {
     const int key = range.begin + warp * kKeys;
     const int page = page_of(range, key);
     const int next_page = page_of(range, key + round_keys());
-    auto& tiles = shared().of_warps[warp].tiles;
-    fetch<0>(range, key, page, tiles[0]), fetch<1>(range, key, page, tiles[1]);
-    if constexpr (kSlots == 3) fetch<0>(range, key + round_keys(), next_page, tiles[2]);
+    std::byte* tiles = shared().of_warps[warp].tiles;
+    fetch<0>(range, key, page, tiles), fetch<1>(range, key, page, tiles + kKeyBytes);
+    if constexpr (kSlots == 3) fetch<0>(range, key + round_keys(), next_page, tiles + 2 * kKeyBytes);
     fill_turns(attention, range.position, shared().turns);
     for (int i = threadIdx.x * 16; i < offsetof(Shared, turns); i += blockDim.x * 16)
       at<uint4>(shared_memory() + i) = {};
@@ -214,7 +223,7 @@ struct DecodeAttention : KernelDefaults {
     if (appends && range.position - key < kKeys) {
       for (int piece = lane_index(); piece < (side == 0 ? kSize : kValueSize) / 8; piece += kWarp) {
         at<uint4>(tile + swizzled(kKeys, range.position - key, piece)) =
-            reinterpret_cast<uint4*>(shared().fresh[side])[piece];
+            reinterpret_cast<uint4*>(shared().fresh[side] + side * range.first_value)[piece];
       }
       __syncwarp();
     }
@@ -227,7 +236,7 @@ struct DecodeAttention : KernelDefaults {
     int next_page = page_of(range, range.begin + warp * kKeys + round_keys());
     RingCursor cursor;
     const auto take_tile = [&] {
-      std::byte* tile = shared().of_warps[warp].tiles[cursor.slot];
+      std::byte* tile = shared().of_warps[warp].tiles + cursor.slot * kKeyBytes;
       cursor.advance(kSlots);
       return tile;
     };
@@ -288,7 +297,7 @@ struct DecodeAttention : KernelDefaults {
 
   WAYRA_DEVICE void finish_pair(const Range& range, int query, int pair, const Relay& relay) const {
     const int columns = attention.heads * attention.value_size();
-    const int column = (range.first_head + query) * attention.value_size() + 2 * pair;
+    const int column = (range.first_head + query) * attention.value_size() + range.first_value + 2 * pair;
     const int stride = attention.tokens * columns / 2;
     float4* mailbox = mailboxes + (token() * columns + column) / 2;
     float4 merged = merge_warps(query, pair);
@@ -313,13 +322,14 @@ struct DecodeAttention : KernelDefaults {
     __syncthreads();
     constexpr int kPairs = kValueSize / 2;
     for (int index = threadIdx.x; index < range.queries * kPairs; index += blockDim.x) {
-      if (index % kPairs * 2 < attention.value_size()) finish_pair(range, index / kPairs, index % kPairs, relay);
+      if (range.first_value + index % kPairs * 2 < attention.value_size())
+        finish_pair(range, index / kPairs, index % kPairs, relay);
     }
   }
 };
 
 int blocks_for_token(const AttentionArguments& attention) {
-  return attention.cache_heads * ceil_div(attention.group, kQueries);
+  return attention.cache_heads * value_parts_of(attention) * ceil_div(attention.group, kQueries);
 }
 
 int splits_for(const Gpu& gpu, const AttentionArguments& attention) {

@@ -57,6 +57,7 @@ WAYRA_DEVICE Chosen choose_among(const float* logits, int experts, int used, boo
 WAYRA_DEVICE Chosen choose(const Router& router, int token, int64_t shift = 0, bool relayed = false) {
   const float* logits = router.logits + shift + static_cast<int64_t>(token) * router.experts;
   if (router.experts <= 4 * kWarp) return choose_among<4>(logits, router.experts, router.used, relayed);
+  if (router.experts <= 8 * kWarp) return choose_among<8>(logits, router.experts, router.used, relayed);
   return choose_among<Router::kMaxExperts / kWarp>(logits, router.experts, router.used, relayed);
 }
 

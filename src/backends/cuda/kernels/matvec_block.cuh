@@ -62,16 +62,26 @@ struct MatvecBase : KernelDefaults, MatvecPlan {
 
   WAYRA_DEVICE int slot() const { return blockIdx.z * parts + blockIdx.x; }
 
-  WAYRA_DEVICE Expert find_expert(const Relay& relay) const {
-    if (slots.count == 0) return {0, 1};
-    if (slots.router.logits != nullptr) {
+  // One warp chooses: together, they would wait for each other's instructions.
+  WAYRA_DEVICE Expert choose_expert(const Relay& relay) const {
+    Expert& result = *shared_array<Expert>(0);
+    if (warp_index() == 0) {
       const int token = small_quotient(slot(), slots.router.used);
       const int rank = slot() - token * slots.router.used;
-      const Chosen chosen =
-          choose(slots.router, token, slots.is_first ? relay.input_shifts[0] : 0, slots.is_first && relay.receives);
-      return {__shfl_sync(kAllLanes, chosen.id, rank),
-              slots.is_first ? 1 : __shfl_sync(kAllLanes, chosen.weight, rank)};
+      Router router = slots.router;
+      // Only a sum needs the weights, and so the later ranks.
+      if (slots.is_first) router.used = rank + 1;
+      const bool relayed = slots.is_first && relay.receives;
+      const Chosen chosen = choose(router, token, relayed ? relay.input_shifts[0] : 0, relayed);
+      if (lane_index() == rank) result = {chosen.id, slots.is_first ? 1 : chosen.weight};
     }
+    __syncthreads();
+    return result;
+  }
+
+  WAYRA_DEVICE Expert find_expert(const Relay& relay) const {
+    if (slots.count == 0) return {0, 1};
+    if (slots.router.logits != nullptr) return choose_expert(relay);
     const int id =
         slots.ids != nullptr ? slots.ids[slot()] : slot() - small_quotient(slot(), slots.experts) * slots.experts;
     const float weight = value_or(slots.weights, slot(), 1);
