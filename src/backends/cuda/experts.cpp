@@ -61,7 +61,7 @@ class Grouping {
     emitter_.emit(pack_rows(emitter_.gpu(), linear, {linear.norm, packed, {sorting_.rows, slots_per_input}}));
     // The products read the tiles as soon as they start.
     emitter_.launches().back().overlap.waits_first = true;
-    emitter_.launches().back().traffic.role = Traffic::Role::routing;
+
     return packed;
   }
 
@@ -70,13 +70,7 @@ class Grouping {
                                   .input = input,
                                   .packed_output = packed_output,
                                   .expert_tiles = sorting_.tiles};
-    Launch& launch = emitter_.emit_gemm(arguments);
-    // Most experts are in use, so the first are worth fetching while the tokens are routed.
-    constexpr size_t kFirstBytes = size_t{64} << 20;
-    if (linear.gated() && sorting_.slots >= 2 * sorting_.experts) {
-      declare_weights(launch.traffic, linear);
-      launch.traffic.weight_bytes = std::min(launch.traffic.weight_bytes * sorting_.experts, kFirstBytes);
-    }
+    emitter_.emit_gemm(arguments);
   }
 
   // Leaves a row for each slot, to be gathered into the output.
@@ -112,10 +106,8 @@ bool lower_small_router(Emitter& emitter, const LinearArguments& scores) {
       .count = scores.tokens, .experts = 1, .input_stride = scores.columns(), .output_stride = rows_of(scores)};
   const bool suits = scores.tokens > MatvecPlan::kMaxTokens && scores.tokens <= kMostTokens &&
                      emitter.fits_matvec(with_tokens(scores, 1), tokens);
-  if (!suits) return false;
-  emit_slots(emitter, {scores, tokens}, false);
-  emitter.launches().back().traffic.role = Traffic::Role::routing;
-  return true;
+  if (suits) emit_slots(emitter, {scores, tokens}, false);
+  return suits;
 }
 
 bool takes_strides(const Emitter& emitter, const ExpertProduct& product) {

@@ -15,7 +15,7 @@ inline constexpr int kMaxGridRows = 65535;  // a grid's second and third extents
 
 // What plan_overlap needs to know of a kernel.
 struct Traffic {
-  enum class Role : uint8_t { other, product, attention, routing };
+  enum class Role : uint8_t { other, product, attention };
 
   Role role = Role::other;
   const std::byte* weights[2] = {};   // the first matrix, and the second of a gated step

@@ -15,6 +15,7 @@ struct Prefetch {
   const std::byte* matrices[2] = {};
   int stretches = 0;  // of each matrix
   int bytes = 0;      // of each stretch
+  int pause = 0;  // nanoseconds after each stretch; with one, a single warp fetches, and lets other reads in between
 };
 
 // A kernel ends a microsecond after its last store, and later still if one block lags. So it also sends its outputs to
@@ -38,16 +39,19 @@ struct Overlap {
   // When a kernel with `receive` lets the next one start.
   enum class Release : uint8_t { at_start, at_input, after_wait };
 
-  Prefetch prefetches[kMoments];
-  Relay relay;
+  // What every kernel reads comes first, within one line of the constant cache.
+  // With `waits_first`, what `prepare` reads may still be changing, so it comes after the wait or after what is
+  // relayed.
+  bool waits_first = false;
+  Release release = Release::at_start;
+  uint8_t prefetch_moments = 0;  // a bit for each that has something to fetch
+  int refilled_pieces = 0;       // of 16 bytes
   // A warp waits for one of these floats before it asks for all, which keeps polling from slowing the sender.
   const float* watched = nullptr;
   int watched_mask = 0;
-  // What `prepare` reads may still be changing, so it comes after the wait, or after what is relayed.
-  bool waits_first = false;
-  Release release = Release::at_start;
-  int refilled_pieces = 0;  // of 16 bytes
+  Relay relay;
   std::byte* refilled = nullptr;
+  Prefetch prefetches[kMoments];
 };
 
 }  // namespace wayra::cuda

@@ -27,7 +27,7 @@ bool has_role(Launches launches, ptrdiff_t index, Role role) {
 std::array<int, Overlap::kMoments> prefetch_amounts(Launches launches, int index) {
   const Traffic& own = launches[index]->traffic;
   using Amounts = std::array<int, Overlap::kMoments>;
-  if (own.role == Role::routing) return {10, 0, 0, 10};
+
   if (own.role == Role::attention) {
     const bool feeds_matvec = index + 1 < std::ssize(launches) && launches[index + 1]->traffic.receives;
     return {9, feeds_matvec ? 6 : 0};
@@ -40,6 +40,7 @@ std::array<int, Overlap::kMoments> prefetch_amounts(Launches launches, int index
 
 void plan_prefetches(Launches launches) {
   constexpr size_t kLine = 128;
+  constexpr int kPause = 200;                    // before a matrix-matrix kernel, where there is time
   constexpr int kReach = 3;                      // launches ahead
   constexpr size_t kSmallBytes = 2 * kMegabyte;  // which are in their kernel's ring in no time
   std::vector<int> fetched(launches.size());     // of each stretch
@@ -59,6 +60,8 @@ void plan_prefetches(Launches launches) {
         for (size_t side = 0; side < sides; ++side) prefetch.matrices[side] = wanted.weights[side] + fetched[target];
         prefetch.stretches = static_cast<int>(stretches);
         prefetch.bytes = static_cast<int>(std::clamp<size_t>(share, kLine, Prefetch::kStride - fetched[target]));
+        prefetch.pause = moment == Overlap::before_input && !wanted.receives ? kPause : 0;
+        launches[index]->overlap.prefetch_moments |= 1 << moment;
         fetched[target] += prefetch.bytes;
         break;
       }

@@ -115,12 +115,14 @@ void linear_of_huge_and_tiny_activations(Catalog& cases) {
     for (const Phase phase : kPhases) {
       for (const LinearForm& form : {LinearForm{{{type, 48}}}, LinearForm{{{type, 48}}, Prologue::rms}}) {
         if (!cases.one_in(3)) continue;
-        add(cases, "of 1e6, one 1e6, 1, 1e-6 and 0, " + form.describe(), phase, [=](Case& c) {
-          constexpr std::array kScales{1e6F, 1.0F, 1.0F, 1e-6F, 0.0F};
-          std::vector<float> values = c.noise(kLength * kScales.size());
-          for (size_t i = 0; i < values.size(); ++i) values[i] *= kScales[i / kLength];
+        // Few rows and many take different kernels.
+        const int64_t rows = phase == Phase::decode ? 6 : 12;
+        add(cases, "of 1e6, one 1e6, 1, 1e-6, 0 and 1e-26,  " + form.describe(), phase, [=](Case& c) {
+          constexpr std::array kScales{1e6F, 1.0F, 1.0F, 1e-6F, 0.0F, 1e-26F};
+          std::vector<float> values = c.noise(kLength * rows);
+          for (size_t i = 0; i < values.size(); ++i) values[i] *= kScales[i / kLength % kScales.size()];
           values[kLength + 77] = 1e6F;
-          check_outputs(c, form, c.floats({kLength, kScales.size()}, values));
+          check_outputs(c, form, c.floats({kLength, rows}, values));
         });
       }
     }

@@ -142,11 +142,11 @@ void experts_of_each_form(Catalog& cases) {
     }
   }
   if (!cases.coverage.full) return;
-  // More tiles than a GPU has multiprocessors.
-  const ExpertsForm many{.up = Type::Q8_0, .down = Type::Q4_0, .width = 288, .hidden = 128, .experts = 256, .used = 8};
-  for (const Batch batch : {Batch{Phase::decode, 1}, {Phase::decode, 40}, {Phase::prefill, 900}}) {
-    add_experts(cases, many, batch);
-  }
+  ExpertsForm many{.up = Type::Q8_0, .down = Type::Q4_0, .width = 288, .hidden = 128, .experts = 256, .used = 8};
+  for (const int tokens : {1, 40}) add_experts(cases, many, {Phase::decode, tokens});
+  // More tiles than a GPU has multiprocessors. Among so many tokens, a router's rounding would decide some near ties.
+  many.routing = given;
+  add_experts(cases, many, {Phase::prefill, 900});
 }
 
 void triangular_solves(Catalog& cases) {

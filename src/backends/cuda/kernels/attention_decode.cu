@@ -96,7 +96,8 @@ WAYRA_DEVICE void merge(float4& into, float4 part) {
   into = {into.x * old + part.x * added, into.y * old + part.y * added, peak, into.w * old + part.w * added};
 }
 
-template <int kSize, bool kCommon>
+// Tiles of keys and of values take turns in the kSlots slots of a warp's ring.
+template <int kSize, bool kCommon, int kSlots>
 struct DecodeAttention : KernelDefaults {
   // Few enough registers and little enough shared memory to run beside any Matvec.
   static constexpr int kMaxWarps = kCommon ? 8 : kSize <= 256 ? 6 : 4;
@@ -105,8 +106,6 @@ struct DecodeAttention : KernelDefaults {
   static constexpr Release kRelease = Release::by_kernel;
   static constexpr int kValueSize = std::min(kSize, kValuePart);
   static constexpr int kKeyBytes = kKeys * kSize * 2;
-  // Tiles of keys and of values take turns in a warp's ring. With two, too little is in flight to keep memory busy.
-  static constexpr int kSlots = kCommon ? 3 : 2;
 
   union alignas(128) OfWarp {
     std::byte tiles[(kSlots - 1) * kKeyBytes + kKeys * kValueSize * 2];
@@ -317,6 +316,7 @@ struct DecodeAttention : KernelDefaults {
   }
 
   WAYRA_DEVICE void run(const Range& range, const Relay& relay) const {
+    if (!is_busy(range)) release_next_kernel();
     if (split() >= range.splits) return;
     attend(range, warp_index());
     __syncthreads();
@@ -337,9 +337,9 @@ int splits_for(const Gpu& gpu, const AttentionArguments& attention) {
   return attention.may_split ? std::clamp(gpu.multiprocessors / blocks, 1, kMaxSplits) : 1;
 }
 
-template <int kSize, bool kCommon>
+template <int kSize, bool kCommon, int kSlots = 2>
 Launch launch_with(const Gpu& gpu, const AttentionArguments& attention, std::byte* mailboxes) {
-  using Kernel = DecodeAttention<kSize, kCommon>;
+  using Kernel = DecodeAttention<kSize, kCommon, kSlots>;
   const bool appends = attention.appends() && attention.tokens == attention.sequence_count;
   const dim3 grid(blocks_for_token(attention), attention.tokens, splits_for(gpu, attention));
   constexpr int64_t kLongBytes = 48 << 20;
@@ -381,7 +381,9 @@ size_t decode_mailbox_bytes(const Gpu& gpu, const AttentionArguments& attention)
 
 Launch decode_attention(const Gpu& gpu, const AttentionArguments& attention, std::byte* mailboxes) {
   const int size = attention.padded_size();
-  const auto common = size == 64 ? launch_with<64, true> : launch_with<128, true>;
+  // A block that has a multiprocessor to itself, and a long way to go, needs a third tile in flight.
+  const auto widest = splits_for(gpu, attention) > 1 ? launch_with<128, true, 3> : launch_with<128, true>;
+  const auto common = size == 64 ? launch_with<64, true, 3> : widest;
   const auto other = size == 128   ? launch_with<128, false>
                      : size == 256 ? launch_with<256, false>
                                    : launch_with<kMaxKeySize, false>;

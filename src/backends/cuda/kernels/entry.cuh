@@ -54,15 +54,19 @@ WAYRA_DEVICE void wait_for_kernel_before() {
 WAYRA_DEVICE int block_number() { return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
 WAYRA_DEVICE int block_count() { return gridDim.x * gridDim.y * gridDim.z; }
 
-WAYRA_DEVICE void prefetch_share(const Prefetch& prefetch) {
-  if (!kCompiledWithBulkCopies || prefetch.stretches == 0) return;
-  const int warps = block_count() * (blockDim.x / kWarp);
+WAYRA_DEVICE void prefetch_share(const Overlap& overlap, Overlap::Moment moment) {
+  if (!kCompiledWithBulkCopies || (overlap.prefetch_moments >> moment & 1) == 0) return;
+  const Prefetch& prefetch = overlap.prefetches[moment];
+  const int warps = prefetch.pause == 0 ? blockDim.x / kWarp : 1;
+  const int warp = blockDim.x / kWarp - 1 - warp_index();
 #pragma unroll 1
-  for (int stretch = warp_index() * block_count() + block_number(); stretch < prefetch.stretches; stretch += warps) {
+  for (int stretch = warp * block_count() + block_number(); warp < warps && stretch < prefetch.stretches;
+       stretch += warps * block_count()) {
     for (const std::byte* matrix : prefetch.matrices) {
       if (matrix != nullptr && elect_one())
         prefetch_bulk(matrix + static_cast<size_t>(stretch) * Prefetch::kStride, prefetch.bytes);
     }
+    if (prefetch.pause != 0) __nanosleep(prefetch.pause);
   }
 }
 
@@ -94,7 +98,7 @@ WAYRA_DEVICE void enter_relayed(const Kernel& kernel, const Overlap& overlap) {
   release_if(Overlap::Release::at_start);
   const auto state = kernel.prepare(overlap);
   const auto prefetch_at = [&](Overlap::Moment moment) {
-    if (!kernel.is_busy(state, moment)) prefetch_share(overlap.prefetches[moment]);
+    if (!kernel.is_busy(state, moment)) prefetch_share(overlap, moment);
   };
   prefetch_at(Overlap::before_input);
   await_input(overlap);
@@ -118,7 +122,7 @@ WAYRA_DEVICE void enter_plain(const Kernel& kernel, const Overlap& overlap) {
   if constexpr (Kernel::kRelease == Release::at_start) release_next_kernel();
   if constexpr (requires { kernel.prepare(); }) {
     const auto state = kernel.prepare();
-    prefetch_share(overlap.prefetches[Overlap::before_input]);
+    prefetch_share(overlap, Overlap::before_input);
     wait();
     kernel.run(state);
   } else {

@@ -109,7 +109,7 @@ struct MatvecOutput : MatvecInput {
   }
 
   WAYRA_DEVICE void collect_sums(float4* first_mailbox, Sums<1>& sums) const {
-    collect<4>(first_mailbox, parts - 1, block_outputs, [&](float4 letter) {
+    collect<7>(first_mailbox, parts - 1, block_outputs, [&](float4 letter) {
       sums.sides[0].at[0] += letter.x, sums.sides[1].at[0] += letter.y, sums.squares += letter.z;
     });
   }

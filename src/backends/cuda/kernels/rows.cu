@@ -113,15 +113,18 @@ struct Rows : KernelDefaults {
       for_each<kWidth>(row, columns, [&](float x, float /*weight*/, float /*bias*/) { mean += x; });
       mean = block_sum(mean) / columns;
     }
-    float sums[3] = {};  // of the squares of x, of x * weight, and of the bias
+    float sums[4] = {};  // of the squares of x, of x * weight, and of the bias; of the magnitudes of x * weight
     for_each<kWidth>(row, columns, [&](float x, float weight, float bias) {
       x -= mean;
-      sums[0] += x * x, sums[1] += x * weight * (x * weight), sums[2] += bias * bias;
+      sums[0] += x * x, sums[1] += x * weight * (x * weight), sums[2] += bias * bias, sums[3] += fabsf(x * weight);
     });
     block_sums(sums);
     const float factor = norm.weight != nullptr ? rsqrtf(sums[0] / columns + norm.epsilon) : 1;
-    // The length bounds every element, and is at most sqrt(columns) times the largest.
-    const float length = sqrtf(sums[1]) * factor + sqrtf(sums[2]);
+    // The length bounds every element, and is at most sqrt(columns) times the largest. Where squares leave f32's
+    // range, the sum of the magnitudes stands in for it.
+    constexpr float kLeastSquares = 1e-30F;
+    const bool in_range = sums[1] > kLeastSquares && sums[1] < INFINITY;
+    const float length = (in_range ? sqrtf(sums[1]) : sums[3]) * factor + sqrtf(sums[2]);
     const HalfRange range(length);
     if (threadIdx.x == 0) for_each_copy([&](int token) { target.rows.tokens[token] = {range.back, length * length}; });
 
