@@ -30,17 +30,17 @@ std::array<int, Overlap::kMoments> prefetch_amounts(Launches launches, int index
 
   if (own.role == Role::attention) {
     const bool feeds_matvec = index + 1 < std::ssize(launches) && launches[index + 1]->traffic.receives;
-    return {9, feeds_matvec ? 6 : 0};
+    return feeds_matvec ? Amounts{9, 6} : Amounts{9, 0, 0, 4};
   }
   if (own.role != Role::product) return {};
-  if (has_role(launches, index - 1, Role::attention)) return own.receives ? Amounts{6, 6, 3} : Amounts{12};
+  if (has_role(launches, index - 1, Role::attention)) return own.receives ? Amounts{6, 6, 5} : Amounts{15};
   if (!own.receives) return {};
   return own.weights[1] != nullptr ? Amounts{0, 0, 0, 3} : Amounts{0, 3, 3};
 }
 
 void plan_prefetches(Launches launches) {
   constexpr size_t kLine = 128;
-  constexpr int kPause = 200;                    // before a matrix-matrix kernel, where there is time
+  constexpr int kPause = 100;                    // before a matrix-matrix kernel, where there is time
   constexpr int kReach = 3;                      // launches ahead
   constexpr size_t kSmallBytes = 2 * kMegabyte;  // which are in their kernel's ring in no time
   std::vector<int> fetched(launches.size());     // of each stretch

@@ -34,6 +34,7 @@ struct Fetch {
 
 struct Prepared {
   Fetch start, fetch;
+  GemmItem item;  // the first, whose divisions would otherwise follow the wait
 };
 
 // With kAll it holds the layouts of every format.
@@ -132,12 +133,13 @@ struct HopperGemm : GemmWork {
     __syncthreads();
     const Fetch start = fetch_at(first_item(warp), warp);
     Fetch fetch = start;
-    if (is_pending(start)) prefetch_row_scales(team_item(start.index, warp));
+    const GemmItem first = start.index < items() ? team_item(start.index, warp) : GemmItem{};
+    if (start.index < items()) prefetch_row_scales(first);
 
     for (int stage = 0; stage < stages && is_pending(fetch); ++stage, advance(fetch, warp)) {
       if (elect_one()) fetch_weights(fetch, stage, warp);
     }
-    return {start, fetch};
+    return {start, fetch, first};
   }
 
   WAYRA_DEVICE void leave(int stage, Fetch& fetch, int warp) const {
@@ -215,9 +217,8 @@ struct HopperGemm : GemmWork {
       }
       __syncwarp();
       RingCursor cursor;
-      for (int index = first_item(warp); exists(index); index += item_step()) {
-        const GemmItem own = team_item(index, warp);
-        prefetch_row_scales(own);
+      GemmItem own = prepared.item;
+      for (int index = prepared.start.index; index < items();) {
         if (splits == 1) prefetch_residual<kTokens>(own);
         float sums[2][kTokens / 2] = {};
         // The fetches move to their next item out here, which keeps that arithmetic out of each format's loop.
@@ -232,6 +233,10 @@ struct HopperGemm : GemmWork {
         }
         if (shares()) join_teams(warp, sums);
         if (!shares() || team_of(warp) == 0) store<kTokens>(kTokens <= 32 ? own : item(index, warp), sums);
+        index += item_step();
+        if (!exists(index)) break;
+        own = team_item(index, warp);
+        prefetch_row_scales(own);
       }
     }
   }

@@ -10,6 +10,10 @@
 namespace wayra::cuda {
 namespace {
 
+WAYRA_DEVICE void prefetch_line_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+
+// With kRouted, a token has a row for each of its experts.
+template <bool kRouted>
 struct Rows : KernelDefaults {
   static constexpr int kMaxThreads = 1024;
   static constexpr Release kRelease = Release::by_kernel;
@@ -18,6 +22,9 @@ struct Rows : KernelDefaults {
   Partials partials;  // none to pack the step's input instead of its output
   bool aligned;       // every row and vector can be read four floats at a time
   PackTarget target;
+  bool keeps_row = false;  // in shared memory, between finishing and packing it
+
+  static WAYRA_DEVICE float* kept_row() { return reinterpret_cast<float*>(shared_memory()); }
 
   template <int kWidth>
   static WAYRA_DEVICE Floats<kWidth> load(const float* array, int64_t index, float absent = 0) {
@@ -45,7 +52,7 @@ struct Rows : KernelDefaults {
   // Calls `store` with each row that takes this block's token.
   template <class Store>
   WAYRA_DEVICE void for_each_copy(Store store) const {
-    if (target.copies.rows == nullptr) return store(blockIdx.x);
+    if (!kRouted || target.copies.rows == nullptr) return store(blockIdx.x);
     for (int i = 0; i < target.copies.count; ++i) {
       if (const int row = target.copies.rows[blockIdx.x * target.copies.count + i]; row >= 0) store(row);
     }
@@ -59,7 +66,7 @@ struct Rows : KernelDefaults {
     Floats<kWidth> total = load<kWidth>(linear.projections[projection].bias, row);
     for (int first = 0; first < partials.count; first += kBatch) {
       Floats<kWidth> parts[kBatch];
-      if (partials.expert_rows == nullptr) {
+      if constexpr (!kRouted) {
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
           parts[i] = load<kWidth>(first + i < partials.count ? partials.values : nullptr,
@@ -89,6 +96,7 @@ struct Rows : KernelDefaults {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) values.at[i] = combine(linear, values.at[i], up.at[i], residual.at[i]);
       values.store(linear.projections[projection].output + place);
+      if (keeps_row) values.store(kept_row() + row);
     }
   }
 
@@ -154,20 +162,25 @@ struct Rows : KernelDefaults {
     if (target.rows.data == nullptr) return;
     if (finishes) __syncthreads();
     const int columns = finishes ? linear.projections[0].matrix.rows : linear.columns();
-    pack<kWidth>((finishes ? linear.projections[0].output : linear.input) + static_cast<int64_t>(blockIdx.x) * columns,
-                 columns);
+    const float* rows = finishes ? linear.projections[0].output : linear.input;
+    pack<kWidth>(keeps_row ? kept_row() : rows + static_cast<int64_t>(blockIdx.x) * columns, columns);
+  }
+
+  WAYRA_DEVICE const float* norm_line() const {
+    const bool present = target.norm.weight != nullptr && threadIdx.x < (target.rows.slices - 1) * 4;
+    return present ? target.norm.weight + threadIdx.x * 32 : nullptr;
   }
 
   WAYRA_DEVICE int prepare() const {
     // A product has a multiprocessor to itself wherever it starts. Attention would crowd onto the first to fall idle.
     if (target.rows.data != nullptr) release_next_kernel();
-    if (target.norm.weight != nullptr && threadIdx.x < (target.rows.slices - 1) * 4)
-      prefetch_line(target.norm.weight + threadIdx.x * 32);
+    if (const float* line = norm_line()) prefetch_line(line);
     return 0;
   }
 
   WAYRA_DEVICE void run(int /*state*/) const {
     release_next_kernel();
+    if (const float* line = norm_line()) prefetch_line_to_l1(line);
     if (aligned) {
       run_with<4>();
     } else {
@@ -178,7 +191,8 @@ struct Rows : KernelDefaults {
 
 // With few tokens only latency counts, so a thread takes one load's worth. Many small blocks overlap better.
 int threads_for(const Gpu& gpu, int tokens, int columns) {
-  return std::min(round_up(ceil_div(columns, 4), kWarp), tokens <= gpu.multiprocessors ? Rows::kMaxThreads : 256);
+  return std::min(round_up(ceil_div(columns, 4), kWarp),
+                  tokens <= gpu.multiprocessors ? Rows<false>::kMaxThreads : 256);
 }
 
 bool are_aligned(std::initializer_list<const float*> addresses) {
@@ -189,8 +203,11 @@ bool are_aligned(std::initializer_list<const float*> addresses) {
 
 Launch pack_rows(const Gpu& gpu, const LinearArguments& linear, const PackTarget& target) {
   const bool aligned = linear.columns() % 4 == 0 && are_aligned({linear.input, target.norm.weight, target.norm.bias});
-  return make_launch(gpu, Rows{{}, linear, {}, aligned, target}, linear.tokens,
-                     threads_for(gpu, linear.tokens, linear.columns()));
+  const auto launch = [&](auto kernel) {
+    return make_launch(gpu, kernel, linear.tokens, threads_for(gpu, linear.tokens, linear.columns()));
+  };
+  if (target.copies.rows != nullptr) return launch(Rows<true>{{}, linear, {}, aligned, target});
+  return launch(Rows<false>{{}, linear, {}, aligned, target});
 }
 
 Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const Partials& partials, const PackTarget& target) {
@@ -203,8 +220,15 @@ Launch finish_rows(const Gpu& gpu, const LinearArguments& linear, const Partials
   constexpr int kPartColumns = 1024;
   const int columns = linear.rows_before(linear.outputs());
   const int parts = target.rows.data != nullptr ? 1 : ceil_div(columns, kPartColumns);
-  return make_launch(gpu, Rows{{}, linear, partials, aligned, target}, dim3(linear.tokens, parts),
-                     threads_for(gpu, linear.tokens, ceil_div(columns, parts)));
+  constexpr int kMostKeptColumns = 8192;
+  const bool keeps_row = target.rows.data != nullptr && columns <= kMostKeptColumns;
+  const auto launch = [&](auto kernel) {
+    return make_launch(gpu, kernel, dim3(linear.tokens, parts),
+                       threads_for(gpu, linear.tokens, ceil_div(columns, parts)),
+                       keeps_row ? columns * sizeof(float) : 0);
+  };
+  if (partials.expert_rows != nullptr) return launch(Rows<true>{{}, linear, partials, aligned, target, keeps_row});
+  return launch(Rows<false>{{}, linear, partials, aligned, target, keeps_row});
 }
 
 }  // namespace wayra::cuda
