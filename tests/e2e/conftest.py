@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,6 +16,8 @@ DEVICES = {
     "cpu": ["--device", "cpu", "--threads", 2],
     "cuda": ["--device", "cuda"],
     "cuda_baseline": ["--device", "cuda", "--baseline-gpu"],
+    "opencl": ["--device", "opencl"],
+    "vulkan": ["--device", "vulkan"],
 }
 
 
@@ -38,8 +41,11 @@ def wayra(bin_dir):
 
 @pytest.fixture(scope="session", params=DEVICES)
 def device(request, wayra):
-    if request.param.startswith("cuda") and "cuda0" not in wayra("devices").stdout:
-        pytest.skip("there is no CUDA device")
+    name = DEVICES[request.param][1]
+    if name not in ("reference", "cpu"):
+        listed = re.search(rf"^{name}0 .*", wayra("devices").stdout, re.MULTILINE)
+        if not listed or "software" in listed[0]:
+            pytest.skip(f"there is no {name} GPU")
     return DEVICES[request.param]
 
 
