@@ -52,9 +52,10 @@ struct Rows : KernelDefaults {
   // Calls `store` with each row that takes this block's token.
   template <class Store>
   WAYRA_DEVICE void for_each_copy(Store store) const {
-    if (!kRouted || target.copies.rows == nullptr) return store(blockIdx.x);
-    for (int i = 0; i < target.copies.count; ++i) {
-      if (const int row = target.copies.rows[blockIdx.x * target.copies.count + i]; row >= 0) store(row);
+    const bool scatters = kRouted && target.copies.rows != nullptr;
+    for (int i = 0; i < (scatters ? target.copies.count : 1); ++i) {
+      const int row = scatters ? target.copies.rows[blockIdx.x * target.copies.count + i] : blockIdx.x;
+      if (row >= 0) store(row);
     }
   }
 
