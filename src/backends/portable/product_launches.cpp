@@ -255,10 +255,14 @@ void launch_cooperative(Planner& planner, const Product& product, int side, int 
 void plan_split(Planner& planner, const Product& product, int side, int splits) {
   const int split_steps = ceil_div(count_steps(product), splits);
   Product parts{.x = product.x, .activation = kNoActivation, .first_matrix = product.first_matrix};
+  // The projections of one launch share the stride between batches, so their parts lie side by side in one tensor.
+  int64_t rows = 0;
+  for (const auto& target : product.targets) rows += round_up<int64_t>(rows_of(target), 4);
+  Placed rest =
+      make_temporary(planner, Type::F32, {rows, product.x.shape[1], ceil_div(count_steps(product), split_steps)});
   for (const auto& target : product.targets) {
-    const Shape shape{round_up<int64_t>(rows_of(target), 4), product.x.shape[1],
-                      ceil_div(count_steps(product), split_steps)};
-    parts.targets.push_back({{target.projection.weight}, make_temporary(planner, Type::F32, shape)});
+    parts.targets.push_back({{target.projection.weight}, rest});
+    rest.data = rest.data + i64{sizeof(float)} * round_up<int64_t>(rows_of(target), 4);
   }
   launch_cooperative(planner, parts, side, split_steps);
   for (size_t i = 0; i < parts.targets.size(); ++i) {

@@ -104,6 +104,8 @@ void linear_of_real_size(Catalog& cases) {
   const LinearForm qkv{{{Type::Q4_K, 2048}, {Type::Q4_K, 512}, {Type::Q6_K, 512}}, Prologue::rms};
   const LinearForm gated{{{Type::Q4_K, 4096}, {Type::Q4_K, 4096}}, Prologue::rms, Epilogue::gated_silu};
   add(cases, qkv, 2048, {Phase::decode, 1});
+  // So few rows that even a small device splits the columns among its groups.
+  add(cases, {{{Type::Q4_K, 101}, {Type::Q4_K, 37}}, Prologue::rms, Epilogue::none, true}, 1024, {Phase::prefill, 19});
   if (!cases.coverage.full) return;
   add(cases, gated, 4096, {Phase::decode, 1});
   add(cases, qkv, 2048, {Phase::prefill, 260});
