@@ -7,11 +7,22 @@ FUNCTION float peak_of_four(float peak, vec4 v) {
   return larger_magnitude(larger_magnitude(larger_magnitude(larger_magnitude(peak, v.x), v.y), v.z), v.w);
 }
 
-// A driver's division may be inexact. One correction makes it exact but for the rarest of ties.
+FUNCTION int exponent_of(float x) { return int(float_to_bits(x) >> 23 & 255u); }
+FUNCTION uint mantissa_of(float x) { return (float_to_bits(x) & 0x7fffffu) | 0x800000u; }
+
+// A driver's division may be off by a few units in the last place, and its compiler may undo a correction in floats.
+// The remainder is small, so the low 32 bits of the integer products give all of it.
 FUNCTION float exact_quotient(float a, float b) {
   const float near = a / b;
-  const float better = fma(fma(-near, b, a), 1.0f / b, near);
-  return is_nan(better) ? near : better;
+  const int ea = exponent_of(a);
+  const int eb = exponent_of(b);
+  const int eq = exponent_of(near);
+  if (min(min(ea, eb), eq) == 0 || max(max(ea, eb), eq) == 255) return near;
+  const int twice = 2 * int((mantissa_of(a) << (ea - eb - eq + 150)) - mantissa_of(near) * mantissa_of(b));
+  const int size = max(twice, -twice);
+  const int unit = int(mantissa_of(b));
+  const int steps = size > 5 * unit ? 3 : size > 3 * unit ? 2 : size > unit ? 1 : 0;
+  return bits_to_float(float_to_bits(near) + uint(twice < 0 ? -steps : steps));
 }
 
 FUNCTION float block_scale(int coding, float peak) {
