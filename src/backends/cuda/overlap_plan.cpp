@@ -111,7 +111,7 @@ void connect(Launch& sender, Launch& receiver, Launch& refiller, float* relay) {
   // A short product needs memory no more, and a short input is no burden.
   constexpr size_t kShortInput = 8192;
   const std::span<const float> first = sender.traffic.outputs[0];
-  const bool is_harmless = sender.traffic.role == Role::product && sender.traffic.weight_bytes <= kRingBytes &&
+  const bool is_harmless = sender.traffic.role != Role::attention && sender.traffic.weight_bytes <= kRingBytes &&
                            receiver.traffic.role != Role::attention && first.size() <= kShortInput;
   if (is_harmless && receiver.overlap.release != Release::at_input) return;
   receiver.overlap.watched = relay;
