@@ -4,20 +4,12 @@
 #include <CL/cl.h>
 #include <CL/cl_ext.h>
 
-#include <memory>
 #include <string>
 #include <string_view>
-#include <type_traits>
+
+#include "base/owned.h"
 
 namespace wayra::opencl {
-
-template <auto kRelease>
-struct Release {
-  void operator()(auto* handle) const { kRelease(handle); }
-};
-
-template <class Handle, auto kRelease>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release<kRelease>>;
 
 using Context = Owned<cl_context, clReleaseContext>;
 using Queue = Owned<cl_command_queue, clReleaseCommandQueue>;
