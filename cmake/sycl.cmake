@@ -12,7 +12,7 @@ find_library(sycl_library sycl PATHS ${sycl_root}/lib NO_DEFAULT_PATH NO_CACHE R
 # icpx defaults to fast and loose arithmetic, and conda-forge's to a toolchain of its own.
 list(JOIN sycl_targets , targets)
 set(flags --no-default-config -O2 -fPIC -fno-fast-math -ffp-contract=on -fsycl -fsycl-targets=${targets}
-          -fsycl-device-code-split=per_kernel)
+          -fsycl-device-code-split=per_kernel -Wno-pass-failed)
 if(sycl_target STREQUAL "INTEL")
   list(APPEND flags -fno-sycl-instrument-device-code)
 elseif(sycl_target STREQUAL "AMD")
@@ -39,7 +39,7 @@ file(CONFIGURE OUTPUT sycl/sycl_kernels.h CONTENT "${text}#define WAYRA_EACH_KER
 
 set(folder ${PROJECT_SOURCE_DIR}/src/backends/sycl)
 add_custom_command(OUTPUT sycl/kernels.o DEPENDS ${folder}/kernels.cpp DEPFILE sycl/kernels.d VERBATIM
-  COMMAND ${WAYRA_SYCL_COMPILER} ${flags} -std=c++20 -fno-strict-aliasing -Wno-pass-failed -DWAYRA_SYCL_${sycl_target}
+  COMMAND ${WAYRA_SYCL_COMPILER} ${flags} -std=c++20 -fno-strict-aliasing -DWAYRA_SYCL_${sycl_target}
           -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -Isycl -MD -MF sycl/kernels.d
           -c ${folder}/kernels.cpp -o sycl/kernels.o
   COMMENT "Compiling the SYCL kernels for ${targets}")

@@ -23,12 +23,13 @@ TARGETS = {
     "sycl64": Target("emulated", "sycl", "1/1", ("--subgroup-width", "64")),
     "sycl32": Target("emulated", "sycl", "1/1", ("--subgroup-width", "32")),
     "sycl16": Target("emulated", "sycl", "1/1", ("--subgroup-width", "16")),
-    "intel": Target("emulated", "opencl", "4/36"),
-    "pocl": Target("pocl", "opencl", "5/12"),
-    "lavapipe": Target("validated", "vulkan", "6/6"),
+    "lavapipe": Target("validated", "vulkan", "6/72"),
+    "lavapipe_splitting_columns": Target("validated", "vulkan", "1/1", ("-p", "Q4_K n=101")),
     "lavapipe_without_subgroups": Target("validated", "vulkan", "7/36", ("--subgroup-width", "1")),
-    "lavapipe_as_a_gpu": Target("validated", "vulkan", "8/72", ("--baseline-gpu",)),
-    "oclgrind": Target("oclgrind", "opencl", "9/72"),
+    "lavapipe_as_a_gpu": Target("validated", "vulkan", "8/144", ("--baseline-gpu",)),
+    "intel": Target("emulated", "opencl", "4/12"),
+    "pocl": Target("pocl", "opencl", "5/24"),
+    "oclgrind": Target("oclgrind", "opencl", "9/144"),
 }
 SMALL_JOB = ["ops", "test", "-o", "RMS_NORM", "--shard", "1/1000"]
 

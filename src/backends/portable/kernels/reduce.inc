@@ -1,5 +1,5 @@
-// Reductions over each aligned run of `width` threads, a power of two up to group_size(). Every thread of the group must
-// call them, and gets its run's result. They use group_size() words at `scratch`, which are free again on return.
+// Reductions over each aligned run of `width` threads, a power of two up to group_size(). Every thread of the group
+// must call them, and gets its run's result. They use group_size() words at `scratch`, which are free again on return.
 // The order of the operations depends on `width` alone, so the bits are the same with or without sub-groups.
 
 // The value of thread thread_index() ^ mask.

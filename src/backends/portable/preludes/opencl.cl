@@ -1,5 +1,6 @@
 // The dialect in OpenCL C 1.2. The driver defines THREADS, SUBGROUP_WIDTH, CONSTANT_0 and so on, and those of
-// NVIDIA_PTX (sm_70 and later), INTEL_SUBGROUPS and F16_ARITHMETIC that apply; and appends the entry point, which calls `run`.
+// NVIDIA_PTX (sm_70 and later), INTEL_SUBGROUPS and F16_ARITHMETIC that apply; and appends the entry point, which calls
+// `run`.
 
 typedef long i64;
 typedef ulong u64;
