@@ -78,10 +78,11 @@ class Program:
         repetitions = [] if {"-r", "--repetitions"} & {*self.flags, *flags} else ["-r", "1"]
         command = [*self.command, *self.flags, *flags, *repetitions, "-o", "json"]
         done = run(command)
-        try:
-            return json.loads(done.output[done.output.find("[\n") :]), done
-        except json.JSONDecodeError:
+        # Some builds print notes between the rows.
+        starts = [found.end() - 1 for found in re.finditer(r"^ *\{$", done.output, re.MULTILINE)]
+        if not starts:
             sys.exit(f"{shlex.join(command)} did not print JSON")
+        return [json.JSONDecoder().raw_decode(done.output, start)[0] for start in starts], done
 
     def speed(self, *flags: str) -> float:
         return float(self.bench(*flags)[0][0]["avg_ts"])

@@ -37,7 +37,7 @@ HWY_INLINE Floats soft_cap(Floats score, float cap) {
 }
 
 template <class Element>
-HWY_INLINE void widen_floats(const std::byte* bytes, int64_t size, float* wide) {
+void widen_floats(const std::byte* bytes, int64_t size, float* wide) {
   const auto* row = reinterpret_cast<const Element*>(bytes);
   int64_t i = 0;
   for (; i + kLanes <= size; i += kLanes) hn::Store(load_floats(row + i), kF32, wide + i);
@@ -45,7 +45,7 @@ HWY_INLINE void widen_floats(const std::byte* bytes, int64_t size, float* wide) 
 }
 
 template <class Format>
-HWY_INLINE void widen_blocks(const std::byte* block, int64_t size, float* wide) {
+void widen_blocks(const std::byte* block, int64_t size, float* wide) {
   constexpr int kBlock = Format::kAffine.block;
   const hn::Rebind<int8_t, decltype(kI32)> narrow;
   const hn::Rebind<hwy::float16_t, decltype(kF32)> halves;
