@@ -1,14 +1,22 @@
 // Runs the cases of `wayra ops test -dev cpu`, or one in every N of them: check_ops [N]
 
 #include <fmt/format.h>
+#include <hwy/contrib/sort/vqsort.h>
 #include <hwy/timer.h>
 
+#include <algorithm>
 #include <string>
 
 #include "ops/checker.h"
 
-// All that the back end uses of Highway's library when it is compiled for one instruction set.
+// Stand-ins for all that the back end uses of Highway's libraries when it is compiled for one instruction set.
 bool hwy::platform::GetCpuString(char* /*name*/) { return false; }
+
+void hwy::VQSort(uint64_t* keys, size_t count, SortAscending /*order*/) { std::sort(keys, keys + count); }
+
+void hwy::VQSelect(uint64_t* keys, size_t count, size_t place, SortAscending /*order*/) {
+  std::nth_element(keys, keys + place, keys + count);
+}
 
 int main(int count, char** arguments) {
   using namespace wayra::harness;
