@@ -48,6 +48,7 @@ ModelLoader::ModelLoader(const EngineFlags& flags) : split_(flags.split()), devi
 
 std::vector<std::unique_ptr<Device>> ModelLoader::open_devices() {
   std::vector<std::unique_ptr<Device>> devices;
+  devices.reserve(split_.devices.size());
   for (const std::string& name : split_.devices) devices.push_back(open_device(name, device_options_));
   if (!devices.empty()) return devices;
 

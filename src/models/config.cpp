@@ -37,7 +37,7 @@ std::vector<Config> Config::list(const std::filesystem::path& folder, const std:
 
 Config Config::language_model() const {
   if (!has("text_config")) return *this;
-  const Config inner = object("text_config");
+  Config inner = object("text_config");
   // Checkpoints say in either place that the output is tied.
   if (!flag("tie_word_embeddings", false)) return inner;
   auto tied = std::make_shared<Json>(*inner.object_);

@@ -86,7 +86,7 @@ struct Page {
 
   template <int kHeads, int kVectors>
   HWY_INLINE void mix_columns(int64_t first, const float* weights, float* partials) {
-    const auto place = [&](int head, int i) {
+    const auto place = [&](int head, int64_t i) {
       return Partial{partials + head * Partial::floats(size)}.mixed() + first + i * kLanes;
     };
     Floats sums[kHeads][kVectors];
@@ -114,11 +114,10 @@ struct Page {
   template <int kHeads>
   HWY_NOINLINE void mix(const float* weights, float* partials) {
     constexpr int kVectors = vectors_at_once(kHeads);
+    constexpr int64_t kColumns = int64_t{kVectors} * kLanes;
     Page page = *this;
     int64_t i = 0;
-    for (; i + kVectors * kLanes <= page.size; i += kVectors * kLanes) {
-      page.template mix_columns<kHeads, kVectors>(i, weights, partials);
-    }
+    for (; i + kColumns <= page.size; i += kColumns) page.template mix_columns<kHeads, kVectors>(i, weights, partials);
     for (; i < page.size; i += kLanes) page.template mix_columns<kHeads, 1>(i, weights, partials);
     ahead = page.ahead;
   }

@@ -16,7 +16,7 @@ namespace {
 template <class T>
 T property(cl_device_id device, cl_device_info which) {
   T value{};
-  clGetDeviceInfo(device, which, sizeof value, &value, nullptr);
+  clGetDeviceInfo(device, which, sizeof(T), static_cast<void*>(&value), nullptr);
   return value;
 }
 

@@ -87,6 +87,7 @@ void find_features(Hardware& hardware) {
 void find_properties(Hardware& hardware) {
   VkPhysicalDeviceProperties2 head{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceVulkan11Properties v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver fills it in
   VkPhysicalDeviceVulkan12Properties v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
   VkPhysicalDeviceSubgroupSizeControlProperties widths{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
@@ -142,6 +143,7 @@ void find_matrix_shape(VkInstance instance, Hardware& hardware) {
   if (read == nullptr) return;  // a loader older than the extension
   const auto shapes = list_of<VkCooperativeMatrixPropertiesKHR>(
       [&](uint32_t* count, VkCooperativeMatrixPropertiesKHR* items) { read(hardware.handle, count, items); },
+      // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver fills it in
       {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
   MatrixShape& best = hardware.matrix;
   for (const VkCooperativeMatrixPropertiesKHR& shape : shapes) {
