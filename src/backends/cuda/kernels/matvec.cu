@@ -86,6 +86,8 @@ struct Matvec : MatvecOutput {
     }
   }
 
+  static WAYRA_DEVICE bool is_last_warp() { return (warp_index() + 1) * kWarp == blockDim.x; }
+
   // What a warp keeps in shared memory between the phases, like kept_block.
   struct Kept {
     Stream stream;
@@ -108,6 +110,8 @@ struct Matvec : MatvecOutput {
     if constexpr (kAll) copy_codebook(linear.projections[block.projection].matrix, shared_memory() + codebook_start);
     describe_rows(block, expert.index);
     if (threadIdx.x == 0) kept_block() = block;
+    // The next product can queue its fetches right behind these. The last warp has the least input to convert.
+    if (slots.is_first && is_last_warp()) wait_for_kernel_before(), release_next_kernel();
     // A burst of all the slots would hold up the last reads of the kernel before.
     if (kBulk && min(stream.count, stream.depth) > first_slots) {
       at<CopyBarrier>(ring_slot(stream, 0) + stream.chunk_bytes).wait(0);
@@ -205,7 +209,7 @@ struct Matvec : MatvecOutput {
 
   WAYRA_DEVICE void run(std::nullptr_t /*state*/, const Relay& relay) const {
     // The last warp has the least to multiply.
-    if ((warp_index() + 1) * kWarp == blockDim.x) {
+    if (is_last_warp()) {
       fetch_residuals(kept_block());
       if (linear.norm.weight != nullptr) sum_squares(kept_block());
     }
