@@ -53,7 +53,7 @@ struct Chained : KernelDefaults {
   WAYRA_DEVICE uint32_t* tile_sums() const { return scan.state + 1; }
   WAYRA_DEVICE uint32_t* run_sums(int64_t row) const { return tile_sums() + scan.tiles() + row * scan.runs_in_row(); }
 
-  WAYRA_DEVICE int64_t take_ticket() const {
+  WAYRA_DEVICE int take_ticket() const {
     __shared__ uint32_t ticket;
     if (threadIdx.x == 0) ticket = atomicAdd(scan.state, 1) + 1;
     __syncthreads();
@@ -108,8 +108,8 @@ struct Chained : KernelDefaults {
     portable::Scanning body;
     portable::PlainWalk walk = scan.walk;
     walk.shift = ChainedScan::kShift;  // as a constant
-    const int64_t ticket = take_ticket();
-    const int64_t tile = ticket >= lag ? ticket - lag : scan.tiles();
+    const int ticket = take_ticket();
+    const int tile = ticket >= lag ? ticket - lag : static_cast<int>(scan.tiles());
     const Seat ahead = body.seat_of_task(walk, ticket);
     const Seat seat = body.seat_of_task(walk, tile);
     const Piece summed = load(ahead, false);
