@@ -61,7 +61,6 @@ class Grouping {
     emitter_.emit(pack_rows(emitter_.gpu(), linear, {linear.norm, packed, {sorting_.rows, slots_per_input}}));
     // The products read the tiles as soon as they start.
     emitter_.launches().back().overlap.waits_first = true;
-
     return packed;
   }
 

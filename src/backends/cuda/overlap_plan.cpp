@@ -27,7 +27,6 @@ bool has_role(Launches launches, ptrdiff_t index, Role role) {
 std::array<int, Overlap::kMoments> prefetch_amounts(Launches launches, int index) {
   const Traffic& own = launches[index]->traffic;
   using Amounts = std::array<int, Overlap::kMoments>;
-
   if (own.role == Role::attention) {
     const bool feeds_matvec = index + 1 < std::ssize(launches) && launches[index + 1]->traffic.receives;
     return feeds_matvec ? Amounts{9, 6} : Amounts{9, 0, 0, 4};
@@ -149,7 +148,6 @@ void plan_relays(Launches launches, const std::function<std::byte*(size_t)>& res
   int64_t relay_floats = 0;
   for (int index = 0, ended = -1; index < std::ssize(launches); ++index) {
     Launch& launch = *launches[index];
-
     choose_release(launches, index, index - ended > kMostLead);
     const bool receives = can_receive(launches, index);
     if (receives) {
