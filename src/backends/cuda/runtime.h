@@ -5,22 +5,14 @@
 #include <cstddef>
 #include <memory>
 #include <string_view>
-#include <type_traits>
 
+#include "base/owned.h"
 #include "graph/buffer.h"
 
 namespace wayra::cuda {
 
 // Throws an Error that says what was being done and what CUDA answered.
 void check(cudaError_t status, std::string_view doing);
-
-template <auto kDestroy>
-struct Destroy {
-  void operator()(auto* handle) const { kDestroy(handle); }
-};
-
-template <class Handle, auto kDestroy>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<kDestroy>>;
 
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
