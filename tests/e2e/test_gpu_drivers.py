@@ -18,7 +18,7 @@ class Target(NamedTuple):
 
 
 # OpenCL and Vulkan compile a kernel for each weight format, which takes most of the time. So each of their targets runs
-# a share of the cases, and no two the same. WAYRA_ALL_OPS=1 runs all of them everywhere.
+# a share of the cases, and no two the same. WAYRA_ALL_OPS=1 runs whole selections instead.
 TARGETS = {
     "sycl64": Target("emulated", "sycl", "1/1", ("--subgroup-width", "64")),
     "sycl32": Target("emulated", "sycl", "1/1", ("--subgroup-width", "32")),
@@ -29,7 +29,14 @@ TARGETS = {
     "lavapipe_as_a_gpu": Target("validated", "vulkan", "8/144", ("--baseline-gpu",)),
     "intel": Target("emulated", "opencl", "4/12"),
     "pocl": Target("pocl", "opencl", "5/24"),
-    "oclgrind": Target("oclgrind", "opencl", "9/144"),
+    # Oclgrind is slow, cannot build the kernels of grid formats, and unlike other drivers misorders ties in ARGSORT.
+    "oclgrind_plain": Target(
+        "oclgrind", "opencl", "1/5", ("-o", "CPY,ADD,NORM,CUMSUM,SOFT_MAX", "-p", "[37, 5, 3, 2]")
+    ),
+    "oclgrind_product": Target("oclgrind", "opencl", "1/1", ("-p", "k=768, 1 rows, no norm, Q3_K")),
+    "oclgrind_attention": Target(
+        "oclgrind", "opencl", "1/1", ("-p", "Q8_0 cache, 4/2 heads of 64, adjacent rope, cached+added tokens 70+1")
+    ),
 }
 SMALL_JOB = ["ops", "test", "-o", "RMS_NORM", "--shard", "1/1000"]
 
