@@ -63,7 +63,8 @@ TEST(PlantedFault, IntegersThatPassThroughF32) {
   const PlainKernel kernel = [](const step::Plain& step) {
     run_plain(step);
     int32_t& first = *step.output.data<int32_t>();
-    first = static_cast<int32_t>(static_cast<float>(first / 2)) * 2;
+    const int32_t half = first / 2;
+    first = static_cast<int32_t>(static_cast<float>(half)) * 2;
   };
   EXPECT_THAT(faults_of("CPY", "I32 to I32 [64, 9, 4] permuted", kernel), HasSubstr("first at [0, 0, 0, 0]"));
 }

@@ -102,8 +102,8 @@ TEST_P(EngineTest, SnapshotsPreemptionAndSpeculationChangeNoText) {
     if (index >= 2) made.sampling.logit_bias = {{1, 9}, {2, 9}};  // so that lookups find something
     return made;
   };
-  std::vector<Tokens> expected;
-  for (unsigned index = 0; index < 5; ++index) expected.push_back(alone(kBoth, request(index)).tokens);
+  std::vector<Tokens> expected(5);
+  for (unsigned index = 0; index < expected.size(); ++index) expected[index] = alone(kBoth, request(index)).tokens;
   for (const auto& [pages, draft_error] : {std::pair{5, std::optional<float>()}, {64, 0.02F}}) {
     const EngineOptions options{.context = 192,
                                 .pages = pages,
