@@ -13,9 +13,9 @@
 #include "cli/bench_report.h"
 #include "cli/commands.h"
 #include "cli/encoder_speed_test.h"
+#include "cli/engine_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
-#include "cli/model_loader.h"
 #include "cli/speed_test.h"
 #include "engine/memory_plan.h"
 
@@ -193,7 +193,7 @@ class Bench {
 
   void run_setup(const std::filesystem::path& path, const Setup& setup) {
     const ModelFile file = open_model_file(path);
-    ModelLoader loader(setup.flags);
+    ModelLoader loader(setup.flags.loader_options());
     Device& device = loader.device();
     const std::unique_ptr<Model> model =
         loader.load(file, largest_test(describe_model(file), device.info().prefill_chunk));

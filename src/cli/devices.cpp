@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 
+#include "base/units.h"
 #include "cli/commands.h"
-#include "cli/units.h"
 #include "device/registry.h"
 
 namespace wayra::cli {

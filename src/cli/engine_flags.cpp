@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "base/thread_pool.h"
+#include "cli/progress_line.h"
 
 namespace wayra::cli {
 namespace {
@@ -52,7 +53,7 @@ std::optional<int> gpu_layers_of(const std::string& text) {
   return text == "all" || text == "-2" ? kAllLayers : count_of("-ngl", text);
 }
 
-EngineFlags::AdapterFile scaled_adapter(const std::string& item) {
+AdapterFile scaled_adapter(const std::string& item) {
   constexpr float kMaxScale = 1e6;
   const size_t colon = item.rfind(':');
   if (colon == std::string::npos)
@@ -99,19 +100,19 @@ void EngineFlags::add_common_to(CLI::App& command) {
                    "The same bits in any batch, at some cost in speed");
 }
 
-EngineFlags::Split EngineFlags::split() const {
+DeviceSplit EngineFlags::split() const {
   // Splitting by layer gives the results that splitting rows or tensors would.
   if (!split_mode.empty() && split_mode != "none" && split_mode != "layer" && split_mode != "row" &&
       split_mode != "tensor") {
     throw CLI::ValidationError("-sm", fmt::format("'{}' is neither layer nor none", split_mode));
   }
-  Split split{.devices = items_of(devices == "auto" ? "" : devices),
-              .gpu_layers = gpu_layers_of(gpu_layers),
-              .cpu_expert_layers = count_of("--n-cpu-moe", cpu_expert_layers),
-              .shares = amounts_of("-ts", shares),
-              .single = split_mode == "none",
-              .main_device = count_of("-mg", main_device),
-              .mebibytes = amounts_of("--device-memory", memory_limits)};
+  DeviceSplit split{.devices = items_of(devices == "auto" ? "" : devices),
+                    .gpu_layers = gpu_layers_of(gpu_layers),
+                    .cpu_expert_layers = count_of("--n-cpu-moe", cpu_expert_layers),
+                    .shares = amounts_of("-ts", shares),
+                    .single = split_mode == "none",
+                    .main_device = count_of("-mg", main_device),
+                    .mebibytes = amounts_of("--device-memory", memory_limits)};
   if (std::ranges::count(split.devices, "") > 0) throw CLI::ValidationError("-dev", "a name is missing from the list");
   if (devices == "none" || split.gpu_layers == 0) return {.devices = {devices == "reference" ? devices : "cpu"}};
   if (split.single && !split.devices.empty()) {
@@ -125,5 +126,13 @@ EngineFlags::Split EngineFlags::split() const {
 }
 
 CacheTypes EngineFlags::cache_types() const { return {cache_type("-ctk", key_type), cache_type("-ctv", value_type)}; }
+
+LoaderOptions EngineFlags::loader_options() const {
+  const auto log = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
+  const auto begin_job = [](const std::string& job) {
+    return [job, line = std::make_shared<ProgressLine>(false)](double share) { line->show(job, share); };
+  };
+  return {split(), device_options, adapters, log, begin_job};
+}
 
 }  // namespace wayra::cli

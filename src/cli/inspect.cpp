@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/portable.h"
 #include "base/printable.h"
+#include "base/units.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
-#include "cli/units.h"
 #include "engine/memory_plan.h"
 #include "models/model.h"
 

@@ -1,8 +1,8 @@
 #include "cli/model_flags.h"
 
 #include "base/printable.h"
+#include "base/units.h"
 #include "cli/progress_line.h"
-#include "cli/units.h"
 #include "hub/download.h"
 
 namespace wayra::cli {

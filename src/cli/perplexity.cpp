@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "cli/commands.h"
+#include "cli/engine_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
-#include "cli/model_loader.h"
 #include "cli/perplexity_report.h"
 #include "cli/prompt_input.h"
 #include "text/tokenizer/tokenizer.h"
@@ -65,7 +65,7 @@ void perplexity(const PerplexityFlags& flags) {
     saved->write(BaseLogits::header(text, vocabulary));
   }
 
-  ModelLoader loader(flags.engine);
+  ModelLoader loader(flags.engine.loader_options());
   const EngineOptions wanted{.context = text.context, .cache_types = options.cache_types};
   const std::unique_ptr<Model> model = loader.load(file, wanted);
   loader.fit(*model, wanted);

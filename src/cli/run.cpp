@@ -4,10 +4,10 @@
 #include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
+#include "cli/engine_flags.h"
 #include "cli/grammar_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
-#include "cli/model_loader.h"
 #include "cli/prompt_input.h"
 #include "cli/reply_writer.h"
 #include "cli/sampling_flags.h"
@@ -110,7 +110,7 @@ void run(const RunFlags& flags) {
   const Tokenizer tokenizer(file.metadata);
   Conversation conversation(tokenizer, conversation_options(flags, file.metadata));
 
-  ModelLoader loader(flags.engine);
+  ModelLoader loader(flags.engine.loader_options());
   const Speculation speculation = flags.speculation.load(tokenizer, loader);
   const EngineOptions wanted{.context = flags.context,
                              .cache_types = cache_types,

@@ -1,10 +1,10 @@
 #include "cli/sampling_flags.h"
 
 #include <algorithm>
-#include <limits>
 #include <random>
 
 #include "base/error.h"
+#include "engine/suggested_sampling.h"
 
 namespace wayra::cli {
 namespace {
@@ -53,24 +53,9 @@ SamplingOptions SamplingFlags::options(const Metadata& metadata, int64_t vocabul
     throw CLI::ValidationError(error.what());
   }
 
-  const auto stored = [&](const char* key) { return metadata.number(fmt::format("general.sampling.{}", key)); };
-  const auto fill = [&]<class T>(const char* flag, const char* key, T& value) {
-    const std::optional<double> number = command_->count(flag) == 0 ? stored(key) : std::nullopt;
-    if (!number) return;
-    require(std::abs(*number) <= std::numeric_limits<int>::max(), "the model's general.sampling.{} is {}; set {}", key,
-            *number, flag);
-    value = static_cast<T>(*number);
-  };
-  fill("--temp", "temp", options.temperature);
-  fill("--top-k", "top_k", options.top_k);
-  fill("--top-p", "top_p", options.top_p);
-  fill("--min-p", "min_p", options.min_p);
-  fill("--repeat-last-n", "penalty_last_n", options.repeat_last_n);
-  fill("--repeat-penalty", "penalty_repeat", options.repeat_penalty);
-  if (stored("mirostat").value_or(0) != 0 || stored("xtc_probability").value_or(0) != 0 ||
-      metadata.find("general.sampling.sequence") != nullptr) {
-    fmt::print(stderr,
-               "warning: the model suggests Mirostat, XTC or an order of samplers, which are not implemented\n");
+  take_suggested_sampling(metadata, options, [&](const char* flag) { return command_->count(flag) > 0; });
+  if (const std::string warning = suggested_sampling_warning(metadata); !warning.empty()) {
+    fmt::print(stderr, "{}\n", warning);
   }
   return options;
 }

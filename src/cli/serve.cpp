@@ -9,10 +9,10 @@
 #include "base/text_file.h"
 #include "cli/chat_flags.h"
 #include "cli/commands.h"
+#include "cli/engine_flags.h"
 #include "cli/grammar_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
-#include "cli/model_loader.h"
 #include "cli/sampling_flags.h"
 #include "cli/speculation_flags.h"
 #include "engine/step_input.h"
@@ -166,7 +166,7 @@ void serve(const ServeFlags& flags) {
     served.chat.emplace(served.chat_template, tokenizer.spelling(tokenizer.bos()), tokenizer.spelling(tokenizer.eos()));
   }
 
-  ModelLoader loader(flags.engine);
+  ModelLoader loader(flags.engine.loader_options());
   const Speculation speculation = flags.speculation.load(tokenizer, loader);
   ServiceOptions options = service_options(flags, speculation.options);
   const std::unique_ptr<Model> model = loader.load(file, options.engine);

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/printable.h"
 #include "cli/llama_flags.h"
-#include "cli/model_loader.h"
 
 namespace wayra::cli {
 namespace {

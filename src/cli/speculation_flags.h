@@ -7,12 +7,10 @@
 #include <vector>
 
 #include "cli/model_flags.h"
-#include "engine/engine_options.h"
+#include "engine/model_loader.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace wayra::cli {
-
-class ModelLoader;
 
 // It must outlive the engine that is given its options, and the device must outlive it.
 struct Speculation {

@@ -8,7 +8,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "cli/model_loader.h"
+#include "cli/engine_flags.h"
 #include "engine/embedder.h"
 
 namespace wayra {
@@ -32,7 +32,7 @@ EncoderInput parse(const std::string& line, bool ids, const Tokenizer& tokenizer
 void print_results(const Job& job) {
   const ModelFile file = open_model_file(job.model);
   const Tokenizer tokenizer(file.metadata);
-  cli::ModelLoader loader(job.engine);
+  ModelLoader loader(job.engine.loader_options());
   const auto model = loader.load(file, {});
   EmbedderOptions options{.cache_type = job.engine.cache_types().keys};
   for (size_t index = 0; index < kPoolingNames.size(); ++index) {

@@ -1,4 +1,4 @@
-#include "cli/model_loader.h"
+#include "engine/model_loader.h"
 
 #include <fmt/ranges.h>
 
@@ -6,15 +6,12 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cli/progress_line.h"
-#include "cli/units.h"
+#include "base/units.h"
 #include "device/registry.h"
 #include "engine/memory_plan.h"
 
-namespace wayra::cli {
+namespace wayra {
 namespace {
-
-void note(const std::string& text) { fmt::print(stderr, "note: {}\n", text); }
 
 // "0-7", of the layers for which `holds` is true. They are adjacent.
 std::string range_of(size_t layers, const std::function<bool(size_t)>& holds) {
@@ -27,42 +24,47 @@ std::string range_of(size_t layers, const std::function<bool(size_t)>& holds) {
 
 }  // namespace
 
-ModelLoader::ModelLoader(const EngineFlags& flags) : split_(flags.split()), device_options_(flags.device_options) {
-  device_options_.threads = std::max(device_options_.threads, 0);  // llama.cpp's default is -1
-  for (const auto& [path, scale] : flags.adapters) adapters_.push_back({read_gguf(path), scale});
-  placement_ = {.members = {}, .gpu_layers = split_.gpu_layers, .cpu_expert_layers = split_.cpu_expert_layers};
+ModelLoader::ModelLoader(LoaderOptions options) : options_(std::move(options)) {
+  options_.device.threads = std::max(options_.device.threads, 0);  // llama.cpp's default is -1
+  for (const auto& [path, scale] : options_.adapters) adapters_.push_back({read_gguf(path), scale});
+  placement_ = {
+      .members = {}, .gpu_layers = options_.split.gpu_layers, .cpu_expert_layers = options_.split.cpu_expert_layers};
 
   std::vector<std::unique_ptr<Device>> devices = open_devices();
-  std::vector<double>& shares = split_.shares;
+  std::vector<double>& shares = options_.split.shares;
   shares.resize(devices.size());
+  const GroupOptions group{options_.device, [this](const std::string& text) { note(text); }};
   const bool shared_out = std::ranges::max(shares) > 0;
   for (size_t place = 0; place < devices.size(); ++place) {
     if (shared_out && shares[place] == 0) continue;
     if (shared_out) placement_.shares.push_back(shares[place]);
     const int member = group_ ? group_->add(std::move(devices[place])) : 0;
-    if (member == 0) group_.emplace(std::move(devices[place]), GroupOptions{device_options_, note});
+    if (member == 0) group_.emplace(std::move(devices[place]), group);
     placement_.members.push_back(limited(member, place));
   }
-  if (!family_.empty() && !shared_out && !split_.single) placement_.add_member = [this] { return add_sibling(); };
+  if (!family_.empty() && !shared_out && !options_.split.single)
+    placement_.add_member = [this] { return add_sibling(); };
 }
+
+void ModelLoader::note(const std::string& text) const { options_.log("note: " + text); }
 
 std::vector<std::unique_ptr<Device>> ModelLoader::open_devices() {
   std::vector<std::unique_ptr<Device>> devices;
-  devices.reserve(split_.devices.size());
-  for (const std::string& name : split_.devices) devices.push_back(open_device(name, device_options_));
+  devices.reserve(options_.split.devices.size());
+  for (const std::string& name : options_.split.devices) devices.push_back(open_device(name, options_.device));
   if (!devices.empty()) return devices;
 
-  devices.push_back(open_device("", device_options_));
+  devices.push_back(open_device("", options_.device));
   const std::string name = devices[0]->info().name;
   if (name == "cpu") return devices;
   family_ = name.substr(0, name.find_last_not_of("0123456789") + 1);
-  if (split_.shares.empty()) {
-    const std::string main = fmt::format("{}{}", family_, split_.main_device);
-    if (split_.main_device > 0 && main != name) devices[0] = open_device(main, device_options_);
+  if (options_.split.shares.empty()) {
+    const std::string main = fmt::format("{}{}", family_, options_.split.main_device);
+    if (options_.split.main_device > 0 && main != name) devices[0] = open_device(main, options_.device);
     return devices;
   }
   // As in llama.cpp, shares beyond the devices that there are do not count.
-  while (devices.size() < split_.shares.size()) {
+  while (devices.size() < options_.split.shares.size()) {
     std::unique_ptr<Device> next = open_sibling(static_cast<int>(devices.size()));
     if (!next) break;
     devices.push_back(std::move(next));
@@ -73,7 +75,7 @@ std::vector<std::unique_ptr<Device>> ModelLoader::open_devices() {
 // Null if there is no such GPU.
 std::unique_ptr<Device> ModelLoader::open_sibling(int index) const {
   try {
-    std::unique_ptr<Device> device = open_device(fmt::format("{}{}", family_, index), device_options_);
+    std::unique_ptr<Device> device = open_device(fmt::format("{}{}", family_, index), options_.device);
     return device->info().software ? nullptr : std::move(device);
   } catch (const Error&) {
     return nullptr;
@@ -88,7 +90,7 @@ std::optional<int> ModelLoader::add_sibling() {
 }
 
 int ModelLoader::limited(int member, size_t place) {
-  const std::vector<double>& limits = split_.mebibytes;
+  const std::vector<double>& limits = options_.split.mebibytes;
   if (!limits.empty() && group_->info(member).name != "cpu") {
     group_->limit_memory(member, static_cast<size_t>(limits[std::min(place, limits.size() - 1)] * (1 << 20)));
   }
@@ -96,8 +98,7 @@ int ModelLoader::limited(int member, size_t place) {
 }
 
 std::unique_ptr<Model> ModelLoader::load_draft(const ModelFile& file) {
-  ProgressLine progress(false);
-  return load_model(file, *group_, [&](double share) { progress.show("loading the draft model", share); });
+  return load_model(file, *group_, options_.begin_job("loading the draft model"));
 }
 
 std::unique_ptr<Model> ModelLoader::load(const ModelFile& file, const EngineOptions& wanted) {
@@ -111,9 +112,8 @@ std::unique_ptr<Model> ModelLoader::load(const ModelFile& file, const EngineOpti
     note(fmt::format("the host's memory is short, so {} matrices are read from the file as needed, which is slower",
                      count));
   }
-  ProgressLine progress(false);
   const std::string job = fmt::format("loading on {}", group_->info(0).name);
-  return load_model(file, placement, adapters_, [&](double share) { progress.show(job, share); });
+  return load_model(file, placement, adapters_, options_.begin_job(job));
 }
 
 std::string ModelLoader::describe(const Model& model, int member) const {
@@ -139,15 +139,15 @@ std::string ModelLoader::describe(const Model& model, int member) const {
 EngineOptions ModelLoader::fit(const Model& model, const EngineOptions& wanted) {
   const int64_t trained = model.info().trained_context;
   if (wanted.context > trained && !model.info().learned_positions) {
-    fmt::print(stderr, "warning: the model was trained on a context of {} tokens, less than {}\n", trained,
-               wanted.context);
+    options_.log(
+        fmt::format("warning: the model was trained on a context of {} tokens, less than {}", trained, wanted.context));
   }
   const MemoryPlan plan = plan_memory(model, *group_, wanted);
   for (int member = 0; member < std::ssize(plan.cache_bytes); ++member) {
     const std::string held = describe(model, member);
     if (held.empty()) continue;
-    fmt::print(stderr, "{}: {}, {} of cache, up to {} of working buffers\n", group_->info(member).name, held,
-               in_binary_units(plan.cache_bytes[member]), in_binary_units(plan.working_bytes));
+    options_.log(fmt::format("{}: {}, {} of cache, up to {} of working buffers", group_->info(member).name, held,
+                             in_binary_units(plan.cache_bytes[member]), in_binary_units(plan.working_bytes)));
   }
   if (wanted.context == 0 && plan.options.context < trained) {
     note(fmt::format("the context is {} tokens, not the model's {}, to fit the memory of {}; -c sets it",
@@ -156,4 +156,4 @@ EngineOptions ModelLoader::fit(const Model& model, const EngineOptions& wanted) 
   return plan.options;
 }
 
-}  // namespace wayra::cli
+}  // namespace wayra

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-namespace wayra::cli {
+namespace wayra {
 
 // "4.58 GiB".
 inline std::string in_binary_units(double bytes) {
@@ -23,4 +23,4 @@ inline double bits_each(size_t bytes, int64_t weights) {
   return weights == 0 ? 0 : 8 * static_cast<double>(bytes) / static_cast<double>(weights);
 }
 
-}  // namespace wayra::cli
+}  // namespace wayra
