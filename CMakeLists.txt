@@ -74,6 +74,7 @@ include(cmake/library.cmake)
 include(cmake/kernels.cmake)
 include(cmake/cuda.cmake)
 include(cmake/portable.cmake)
+include(cmake/package.cmake)
 
 if(WAYRA_TESTS)
   enable_testing()

@@ -18,7 +18,7 @@ ALLOWED = {
     "device": FOUNDATION | {"graph"},
     "plan": DEVICES,
     "ops": DEVICES | {"plan", "backends/reference"},
-    "library": DEVICES | {"plan", "backends/reference"},
+    "library": LIBRARY | {"backends/reference"},
     "cache": FOUNDATION,
     "text": FOUNDATION,
     "models": DEVICES | {"text"},

@@ -10,7 +10,7 @@ from tidy import ROOT, tidy
 
 TOOLS = ROOT / ".deps" / "lint" / "bin"
 CODE_FOLDERS = ["bench", "examples", "include", "scripts", "src", "tests"]
-CPP = {".h", ".cpp", ".cu", ".cuh", ".inc", ".kernel", ".cl", ".glsl"}
+CPP = {".h", ".c", ".cpp", ".cu", ".cuh", ".inc", ".kernel", ".cl", ".glsl"}
 
 
 def files_in(paths: list[Path], suffixes: set[str]) -> list[Path]:

@@ -51,5 +51,7 @@ add_executable(logits_driver drivers/logits.cpp)
 target_link_libraries(logits_driver PRIVATE wayra_cli)
 add_executable(embed_driver drivers/embed.cpp)
 target_link_libraries(embed_driver PRIVATE wayra_cli)
+add_executable(c_api_driver drivers/c_api.cpp)
+target_link_libraries(c_api_driver PRIVATE wayra::wayra GTest::gmock)
 
 add_subdirectory(fuzz)
