@@ -22,7 +22,7 @@ CONFIGURE = $(CMAKE) --preset pinned \
   $(if $(SYCL),-DWAYRA_SYCL=ON -DWAYRA_SYCL_TARGET=$(SYCL) '-DWAYRA_SYCL_ARCHITECTURES=$(ARCHITECTURES)')
 LINT = $(PYTHON) scripts/lint.py --jobs $(JOBS)
 
-.PHONY: build chat test test-aarch64 lint tidy format clean configure-tests compiler libraries
+.PHONY: build chat build-tests test test-aarch64 lint tidy format clean configure-tests compiler libraries
 .NOTPARALLEL:
 
 build: libraries
@@ -33,10 +33,12 @@ chat: build
 	build/bin/wayra run -hf $(MODEL) --no-escape -p "$$PROMPT"
 
 # The SYCL compiler exists for x86-64 alone. `make test SYCL=` does without it.
-test: SYCL = $(if $(filter x86_64,$(shell uname -m)),INTEL)
-test: configure-tests
+build-tests: SYCL = $(if $(filter x86_64,$(shell uname -m)),INTEL)
+build-tests: configure-tests
 	@$(INSTALL) oracles pocl lavapipe
 	$(CMAKE) --build --preset pinned -j $(JOBS)
+
+test: build-tests
 	.deps/env/bin/ctest --preset pinned -j $(JOBS)
 	PATH="$$PWD/.deps/oracles/bin:$$PATH" .deps/oracles/bin/python -m pytest
 
