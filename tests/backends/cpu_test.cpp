@@ -216,6 +216,7 @@ TEST_P(CpuKernels, OutputsThatPassTheCachesByAreRight) {
     const Tensor turned = cast(permute(x, {1, 0, 2, 3}), Type::F32);
     c.check("transposed", turned, kExact);
     c.check("norm", norm(turned, 1e-5F), kF32Tolerance);
+    c.check("outer axes swapped", cast(permute(reshape(x, {48, 43, 2053}), {0, 2, 1, 3}), Type::F32), kExact);
   });
 }
 
