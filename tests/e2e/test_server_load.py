@@ -144,7 +144,12 @@ def test_soak(bin_dir, model):
         megabytes = []
         with ThreadPoolExecutor(200) as pool:
             for wave in range(5):
+                # Together these outgrow the cache, however slowly the clients arrive.
+                crowd = [prompt_of(seed, 60) for seed in range(10, 16)]
+                crowding = server.begin("/completion", **ENDLESS | {"prompt": crowd, "n_predict": 250})
+                assert crowding.recv(1)
                 outcomes = list(pool.map(client, range(wave * 200, wave * 200 + 200)))
+                assert read_all(crowding).count('"stop_type":"limit"') == len(crowd)
                 assert outcomes.count("answered") >= 60
                 server.wait_until_idle()
                 megabytes.append(server.megabytes())
