@@ -10,6 +10,7 @@
 #include "backends/cuda/general.h"
 #include "backends/cuda/plain.h"
 #include "backends/cuda/routing.h"
+#include "device/axes.h"
 
 namespace wayra::cuda {
 namespace {
@@ -29,8 +30,7 @@ struct Handoff {
 
 // [k, tokens, matrices] as [k, matrices, tokens], which is the order of slots.
 Operand by_slot(Operand x) {
-  std::swap(x.shape[1], x.shape[2]);
-  std::swap(x.strides[1], x.strides[2]);
+  swap_axes(x, 1, 2);
   return x;
 }
 

@@ -9,6 +9,7 @@
 #include "backends/portable/kernels/products.h"
 #include "backends/portable/weights.h"
 #include "base/portable.h"
+#include "device/axes.h"
 
 namespace wayra::portable {
 namespace {
@@ -17,8 +18,7 @@ constexpr int64_t kMaxUsed = 32;  // with kMaxGroups tokens, these are not too m
 
 // From [n, used, tokens] to a product's order.
 Placed tokens_first(Placed x) {
-  std::swap(x.shape[1], x.shape[2]);
-  std::swap(x.strides[1], x.strides[2]);
+  swap_axes(x, 1, 2);
   return x;
 }
 

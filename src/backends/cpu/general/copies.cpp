@@ -61,10 +61,8 @@ std::unique_ptr<Job> make_general(op::Copy /*op*/, const Inputs& in, Operand out
   const bool streams = words && x.strides[0] == 1 && can_stream(out);
   // Streamed lines can go anywhere, but reads are fetched ahead only in their own order.
   if (streams && x.shape[2] > 1 && x.strides[2] < x.strides[1]) {
-    for (Operand* side : {&x, &out}) {
-      std::swap(side->shape[1], side->shape[2]);
-      std::swap(side->strides[1], side->strides[2]);
-    }
+    swap_axes(x, 1, 2);
+    swap_axes(out, 1, 2);
   }
   return make_tiled(workers, out.shape, any_elements(x, out), kTileElements, [=](const Tile& tile, float* scratch) {
     const Patch from(x, tile);
