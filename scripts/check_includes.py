@@ -27,6 +27,8 @@ ALLOWED = {
     "cli": LIBRARY | {"server", "ops"},
 }
 ALLOWED_IN_BACK_ENDS = {"base", "quant", "graph", "device", "backends/reference", "backends/portable"}
+# The layer of each public header, which is included as wayra/<name>.h.
+PUBLIC = {"shape": "base", "type": "quant", "buffer": "graph", "layout": "graph", "ops": "graph", "graph": "graph"}
 REGISTRY = PurePosixPath("device/registry.cpp")
 
 SOURCE_SUFFIXES = {".h", ".cpp", ".cu", ".cuh", ".inc", ".kernel"}
@@ -34,6 +36,8 @@ INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 
 
 def layer_of(path: PurePosixPath) -> str:
+    if path.parts[0] == "wayra":
+        return PUBLIC.get(path.stem, "wayra")
     return "/".join(path.parts[:2]) if path.parts[0] == "backends" else path.parts[0]
 
 

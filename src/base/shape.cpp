@@ -1,4 +1,4 @@
-#include "base/shape.h"
+#include "wayra/shape.h"
 
 #include <fmt/ranges.h>
 

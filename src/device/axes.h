@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "graph/layout.h"
+#include "wayra/layout.h"
 
 // Gives the operands of an op the layouts that are quickest to walk, without changing which elements meet.
 namespace wayra {

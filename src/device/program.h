@@ -7,9 +7,9 @@
 #include <variant>
 #include <vector>
 
-#include "graph/buffer.h"
-#include "graph/layout.h"
-#include "graph/ops.h"
+#include "wayra/buffer.h"
+#include "wayra/layout.h"
+#include "wayra/ops.h"
 
 namespace wayra {
 

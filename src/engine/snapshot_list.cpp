@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "graph/ops.h"
+#include "wayra/ops.h"
 
 namespace wayra {
 

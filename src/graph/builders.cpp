@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "graph/graph.h"
 #include "graph/shape_rules.h"
+#include "wayra/graph.h"
 
 namespace wayra {
 namespace {

@@ -1,4 +1,4 @@
-#include "graph/ops.h"
+#include "wayra/ops.h"
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "wayra/graph.h"
 
 namespace wayra {
 

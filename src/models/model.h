@@ -11,8 +11,8 @@
 
 #include "device/device.h"
 #include "formats/model_file.h"
-#include "graph/graph.h"
 #include "models/pooling.h"
+#include "wayra/graph.h"
 
 namespace wayra {
 

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "device/device.h"
-#include "graph/graph.h"
 #include "models/adapter.h"
 #include "models/rearrange.h"
+#include "wayra/graph.h"
 
 namespace wayra {
 

@@ -9,9 +9,9 @@
 
 #include "base/error.h"
 #include "device/device.h"
-#include "graph/graph.h"
 #include "ops/random.h"
 #include "ops/view.h"
+#include "wayra/graph.h"
 
 namespace wayra::harness {
 

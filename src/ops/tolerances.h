@@ -1,6 +1,6 @@
 #pragma once
 
-#include "quant/type.h"
+#include "wayra/type.h"
 
 // Relative errors of a row. The worst of many short rows comes to about twice the usual error.
 namespace wayra::harness {

@@ -3,8 +3,8 @@
 #include <array>
 #include <string>
 
-#include "graph/layout.h"
 #include "ops/random.h"
+#include "wayra/layout.h"
 
 namespace wayra::harness {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "device/program.h"
-#include "graph/graph.h"
+#include "wayra/graph.h"
 
 namespace wayra {
 

@@ -5,7 +5,7 @@
 
 #include "base/portable.h"
 #include "quant/codebook.h"
-#include "quant/type.h"
+#include "wayra/type.h"
 
 namespace wayra {
 

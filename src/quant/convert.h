@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "quant/type.h"
+#include "wayra/type.h"
 
 namespace wayra {
 

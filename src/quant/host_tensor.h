@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "base/shape.h"
-#include "quant/type.h"
+#include "wayra/shape.h"
+#include "wayra/type.h"
 
 namespace wayra {
 

@@ -1,4 +1,4 @@
-#include "quant/type.h"
+#include "wayra/type.h"
 
 #include <algorithm>
 

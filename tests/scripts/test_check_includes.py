@@ -29,7 +29,7 @@ def test_allowed(check, source, included):
 @pytest.mark.parametrize(
     ("source", "included"),
     [
-        ("base/error.h", '"quant/type.h"'),
+        ("base/error.h", '"wayra/type.h"'),
         ("base/error.h", "<quant/type.h>"),
         ("base/error.h", '"../quant/type.h"'),
         ("hub/cache.cpp", '"formats/json.h"'),

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "base/portable.h"
-#include "graph/ops.h"
-#include "quant/type.h"
+#include "wayra/ops.h"
+#include "wayra/type.h"
 
 // Attention over one cache head, a page at a time.
 namespace wayra::cpu {

@@ -9,7 +9,7 @@
 #include "backends/cpu/memory.h"
 #include "base/portable.h"
 #include "base/thread_pool.h"
-#include "graph/layout.h"
+#include "wayra/layout.h"
 
 namespace wayra::cpu {
 

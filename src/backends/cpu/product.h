@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "backends/cpu/prefetch.h"
-#include "quant/type.h"
+#include "wayra/type.h"
 
 namespace wayra::cpu {
 

@@ -9,7 +9,7 @@
 #include <cmath>
 
 #include "backends/cpu/vectors-inl.h"
-#include "graph/ops.h"
+#include "wayra/ops.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wayra::cpu::HWY_NAMESPACE {

@@ -6,8 +6,8 @@
 #include "backends/cpu/memory.h"
 #include "backends/cpu/product.h"
 #include "base/thread_pool.h"
-#include "graph/buffer.h"
 #include "quant/host_tensor.h"
+#include "wayra/buffer.h"
 
 namespace wayra::cpu {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/owned.h"
-#include "graph/buffer.h"
+#include "wayra/buffer.h"
 
 namespace wayra::cuda {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/layout.h"
+#include "wayra/layout.h"
 
 namespace wayra {
 

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "graph/ops.h"
-#include "quant/type.h"
+#include "wayra/ops.h"
+#include "wayra/type.h"
 
 namespace wayra::cpu {
 

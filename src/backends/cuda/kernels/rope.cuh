@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/ptx.cuh"
-#include "graph/ops.h"
+#include "wayra/ops.h"
 
 namespace wayra::cuda {
 

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "wayra/layout.h"
