@@ -44,7 +44,11 @@ void for_each_operand(AnyStep& any, const Visitor& visit) {
   } else if (auto* experts = std::get_if<step::Experts>(&any)) {
     read(experts->input);
     read_norm(experts->norm);
-    if (auto* router = std::get_if<step::Experts::Router>(&experts->routing)) read_affine(router->logits);
+    if (auto* router = std::get_if<step::Experts::Router>(&experts->routing)) {
+      read_affine(router->logits);
+      read_norm(router->norm);
+      read_if(router->factors);
+    }
     if (auto* choice = std::get_if<step::Experts::Choice>(&experts->routing)) read(choice->ids, choice->weights);
     for (auto* projection : {&experts->gate, &experts->up, &experts->down}) read_affine(*projection);
     read_if(experts->residual);
@@ -56,23 +60,29 @@ void for_each_operand(AnyStep& any, const Visitor& visit) {
     visit(net->output, Access::write);
     visit(net->convolution_states, Access::update);
     visit(net->states, Access::update);
+  } else if (auto* chain = std::get_if<step::RowChain>(&any)) {
+    read(chain->input);
+    for (auto& link : chain->links) read_if(link.operand);
+    visit(chain->output, Access::write);
   } else {
     auto& attention = std::get<step::SelfAttention>(any);
     auto& sequences = attention.sequences;
-    read(attention.q, attention.k, attention.v);
+    read(attention.q);
+    if (attention.appends) read(attention.k, attention.latent ? attention.latent->k : attention.v, attention.slots);
+    if (attention.latent) read(attention.latent->q);
     read_norm(attention.q_norm);
     read_norm(attention.k_norm);
     if (attention.rope) read(attention.rope->frequencies);
-    read(attention.slots, sequences.positions, sequences.row_starts, sequences.page_starts, sequences.pages);
+    read(sequences.positions, sequences.row_starts, sequences.page_starts, sequences.pages);
     read_if(attention.sinks);
     visit(attention.output, Access::write);
-    visit(attention.key_cache, Access::update);
-    visit(attention.value_cache, Access::update);
+    visit(attention.key_cache, attention.appends ? Access::update : Access::read);
+    visit(attention.value_cache, attention.appends ? Access::update : Access::read);
   }
 }
 
 // No step has more, so one allocation holds any list.
-constexpr size_t kMaxOperands = 17;
+constexpr size_t kMaxOperands = 18;
 
 std::vector<const Operand*> operands_except(const Step& step, Access excluded) {
   std::vector<const Operand*> operands;
@@ -110,8 +120,10 @@ std::string label(const step::Linear& linear) {
 std::string label(const step::SelfAttention& attention) {
   std::string text = fmt::format("attention {}", attention.key_cache.type);
   if (attention.value_cache.type != attention.key_cache.type) text += fmt::format("+{}", attention.value_cache.type);
-  text += fmt::format(" {}/{}x{}", attention.q.shape[1], attention.k.shape[1], attention.q.shape[0]);
-  if (attention.v.shape[0] != attention.q.shape[0]) text += fmt::format("->{}", attention.v.shape[0]);
+  const Shape& keys = attention.key_cache.shape;
+  text += fmt::format(" {}/{}x{}", attention.q.shape[1], keys[2], keys[0]);
+  if (attention.output.shape[0] != keys[0]) text += fmt::format("->{}", attention.output.shape[0]);
+  if (!attention.appends) text += " borrowed";
   if (attention.sinks) text += " sinks";
   if (attention.op.soft_cap != 0) text += " capped";
   if (attention.op.window != 0) text += fmt::format(" window {}", attention.op.window);
@@ -134,7 +146,24 @@ std::string label(const step::DeltaNet& net) {
   return fmt::format("delta net {}x{}x{}", net.states.shape[2], net.states.shape[1], net.states.shape[0]);
 }
 
+std::string label(const step::RowChain& chain) {
+  std::string text = fmt::format("chain {}", chain.output.shape[0]);
+  for (const auto& link : chain.links) text += fmt::format(" {}", op_name(link.op));
+  return text;
+}
+
 }  // namespace
+
+bool has_extras(const Step& step) {
+  if (const auto* experts = std::get_if<step::Experts>(&step)) {
+    const auto* router = std::get_if<step::Experts::Router>(&experts->routing);
+    return router != nullptr && (router->norm || router->among_all || router->factor != 1 || router->factors);
+  }
+  if (const auto* attention = std::get_if<step::SelfAttention>(&step)) {
+    return !attention->appends || attention->v_norm || attention->latent;
+  }
+  return std::holds_alternative<step::RowChain>(step);
+}
 
 std::vector<const Operand*> step_inputs(const Step& step) { return operands_except(step, Access::write); }
 std::vector<const Operand*> step_outputs(const Step& step) { return operands_except(step, Access::read); }

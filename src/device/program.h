@@ -29,7 +29,7 @@ struct Operand : Layout {
 
 // No operand of a step is empty. Its outputs never overlap its inputs, and no two elements of one share a place.
 // A fused step means exactly the plain ops it was made from; they run in
-// its place on a device that declines it.
+// its place on a device that declines it. A back end may decline all that is marked as extra: see has_extras.
 namespace step {
 
 struct Plain {
@@ -74,6 +74,12 @@ struct Experts {
   struct Router {
     Linear::Projection logits;
     int used;
+
+    // Extra:
+    std::optional<ScaledNorm> norm;  // of the input, in place of the step's
+    bool among_all = false;          // the softmax is over all experts, so the weights sum to less than 1
+    float factor = 1;                // on every weight
+    std::optional<Operand> factors;  // on each expert's weight
   };
   struct Choice {
     Operand ids, weights;  // I32 and F32 [used, tokens]
@@ -112,6 +118,22 @@ struct Normalize {
   std::optional<Operand> residual;
 };
 
+// Extra: cheap ops, each on the result of the one before. All is F32 [width, rows] with dense rows, but an operand may
+// have one row or one column for all.
+struct RowChain {
+  static constexpr int kMaxLinks = 8;
+  static constexpr int kMaxOperands = 4;
+
+  struct Link {
+    Op op;  // an uncentred Norm, a Scale, a Unary silu, gelu, gelu_erf or sigmoid, or a Binary add or mul
+    std::optional<Operand> operand;  // of a Binary
+    bool sigmoid = false;            // of the operand, first
+  };
+
+  Operand input, output;
+  std::vector<Link> links;
+};
+
 // Norms each head of q and k, turns both by RoPE, appends k and v to the caches, then attends.
 // Everything is dense, but the token stride of q, k and v, which may be slices of one wider tensor.
 struct SelfAttention {
@@ -128,12 +150,26 @@ struct SelfAttention {
   Sequences<Operand> sequences;
   Operand output;  // F32 [value size, heads, tokens]
   std::optional<Operand> sinks;
+
+  // The parts of each head that follow q and k, and are not turned. k_norm is then of this k alone, which is also the
+  // value: v is unset, and the value cache is the end of each row of the key cache. q's heads may lie apart.
+  struct Latent {
+    Operand q, k;
+  };
+
+  // Extra:
+  bool appends = true;  // otherwise k, v and slots are unset, and the caches are only read
+  std::optional<op::Norm> v_norm;
+  std::optional<Latent> latent;
 };
 
 }  // namespace step
 
-using Step =
-    std::variant<step::Plain, step::Linear, step::SelfAttention, step::Normalize, step::Experts, step::DeltaNet>;
+using Step = std::variant<step::Plain, step::Linear, step::SelfAttention, step::Normalize, step::Experts,
+                          step::DeltaNet, step::RowChain>;
+
+// Extras save only launches. The planner offers a step without them to a device that declines it with them.
+bool has_extras(const Step& step);
 
 // Every operand that a step reads, and every one that it writes. A cache or a state is among both.
 std::vector<const Operand*> step_inputs(const Step& step);

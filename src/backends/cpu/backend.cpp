@@ -78,7 +78,7 @@ class CpuDevice final : public HostDevice {
     return Weight::load(matrix, arena_, workers_.pool());
   }
 
-  bool supports(const Step& /*step*/) const override { return true; }
+  bool supports(const Step& step) const override { return !has_extras(step); }
 
   std::unique_ptr<Executable> compile(const Program& program) override {
     return std::make_unique<CpuExecutable>(program, workers_);

@@ -77,6 +77,8 @@ bool supports(const step::Experts& experts) {
          experts.input.shape[1] * used_experts(experts) <= kMaxSlots;
 }
 
+bool supports(const step::RowChain& /*chain*/) { return false; }
+
 bool is_rms(const std::optional<step::ScaledNorm>& norm) { return !norm || (!norm->op.centered && !norm->bias); }
 
 bool supports(const step::DeltaNet& net) {

@@ -174,6 +174,8 @@ class Lowering {
 
   void lower(const step::Normalize& step) { general().lower(step); }
 
+  static void lower(const step::RowChain& /*step*/) {}
+
   void lower(const step::DeltaNet& step) {
     DeltaNetArguments net = resolve(step);
     net.convolved = emitter_.reserve_array<float>(Workspace::hidden, step.mixed.shape.elements());

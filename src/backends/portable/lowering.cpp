@@ -44,7 +44,7 @@ struct Support {
   bool operator()(const step::SelfAttention& step) const { return supports_attention(step); }
   bool operator()(const step::Normalize& /*step*/) const { return true; }
   bool operator()(const step::Experts& step) const { return supports_experts(step); }
-  bool operator()(const step::DeltaNet& /*step*/) const { return false; }
+  bool operator()(const auto& /*step*/) const { return false; }
 };
 
 class Lowering final : public Planner {
@@ -85,7 +85,7 @@ class Lowering final : public Planner {
   void plan(const step::SelfAttention& step) { plan_attention(*this, step, mode_); }
   void plan(const step::Normalize& step) { plan_normalize(*this, step); }
   void plan(const step::Experts& step) { plan_experts(*this, step, mode_); }
-  static void plan(const step::DeltaNet& /*step*/) { fail("a portable device was given a step that it had declined"); }
+  static void plan(const auto& /*step*/) { fail("a portable device was given a step that it had declined"); }
 
   const Limits& limits_;
   Mode mode_;
@@ -97,7 +97,9 @@ class Lowering final : public Planner {
 
 }  // namespace
 
-bool is_supported(const Step& step, const Limits& limits) { return std::visit(Support{limits}, step); }
+bool is_supported(const Step& step, const Limits& limits) {
+  return !has_extras(step) && std::visit(Support{limits}, step);
+}
 
 LoweredProgram lower(const Program& program, const Limits& limits, bool deterministic, Address workspace) {
   return Lowering(limits, {program.phase, deterministic}, workspace).run(program);
