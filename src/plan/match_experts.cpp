@@ -130,7 +130,7 @@ class ExpertsMatcher {
   const Dataflow& flow_;
   const Node& sum_;
   Members members_;
-  step::Experts step_;
+  step::Experts step_{.routing = step::Experts::Choice{}};
   Tensor input_, hidden_, ids_, weights_;
   size_t ids_readers_ = 0;  // among the members
 };
