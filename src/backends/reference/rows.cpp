@@ -5,6 +5,7 @@
 
 #include "base/portable.h"
 #include "base/small_float.h"
+#include "device/axes.h"
 #include "quant/convert.h"
 
 namespace wayra::reference {
@@ -37,10 +38,7 @@ void write_block(Type type, const float* x, std::byte* block) {
 }
 
 Operand broadcast(Operand x, const Shape& shape) {
-  for (int axis = 0; axis < kMaxDims; ++axis) {
-    if (x.shape[axis] == 1) x.strides[axis] = 0;
-  }
-  x.shape = shape;
+  wayra::broadcast(x, shape);
   return x;
 }
 
