@@ -287,6 +287,7 @@ void add_bench(CLI::App& app) {
   command.add_flag("--no-warmup", flags->no_warm_up, "Skip the untimed first run");
   command.add_option("--embd,--embeddings")->group("");  // the kind of model decides
   flags->engine.add_common_to(command);
+  add_hub_settings(command);
   add_llama_flags(command);
   command.callback([flags] { Bench(*flags).run(); });
 }

@@ -10,8 +10,8 @@ namespace wayra::cli {
 
 // The chat template and its variables.
 struct TemplateFlags {
-  std::string file, variables;
-  std::string reasoning = "auto";
+  std::string file, source, variables;
+  std::string reasoning = "auto", reasoning_format = "auto", effort = "default";
 
   // This object must outlive the parse.
   void add_to(CLI::App& command);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "text/chat_template.h"
+#include "text/reply/chat_protocol.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace wayra::cli {
@@ -16,6 +16,15 @@ struct ConversationOptions {
   std::optional<std::string> system_prompt;
   std::string variables;  // for the template: a JSON object, or empty
   std::optional<bool> thinking;
+  std::optional<std::string> effort;
+  bool split_reasoning = true;
+  std::shared_ptr<const nlohmann::ordered_json> schema;  // of what follows any reasoning
+};
+
+struct Turn {
+  std::vector<TokenId> prompt;
+  std::string grammar;                        // of the schema; empty without one, or without a template
+  std::shared_ptr<const ReplySyntax> syntax;  // null without a template
 };
 
 // An object. Throws an Error if the variables do not parse.
@@ -25,21 +34,22 @@ nlohmann::ordered_json template_variables(const ConversationOptions& options);
 class Conversation {
  public:
   // Throws an Error if the template or its variables do not parse.
-  Conversation(const Tokenizer& tokenizer, const ConversationOptions& options);
+  Conversation(const Tokenizer& tokenizer, ConversationOptions options);
   Conversation(const Conversation&) = delete;
   Conversation& operator=(const Conversation&) = delete;
   ~Conversation();
 
-  bool is_raw() const { return !template_; }
+  bool is_raw() const { return !protocol_; }
 
-  std::vector<TokenId> prompt_for(const std::string& message) const;
-  void add_turn(const std::string& message, const std::string& reply);
-  void clear();  // keeps the system prompt
+  Turn turn_for(const std::string& message) const;
+  void add_turn(const std::string& message, const std::string& reply, const std::string& reasoning);
+  std::string take_back();  // forgets the last turn, and returns its message
+  void clear();             // keeps the system prompt
 
  private:
   const Tokenizer& tokenizer_;
-  std::optional<ChatTemplate> template_;
-  std::optional<std::string> system_prompt_;
+  ConversationOptions options_;
+  std::optional<ChatProtocol> protocol_;
   std::unique_ptr<nlohmann::ordered_json> messages_, variables_;
 };
 

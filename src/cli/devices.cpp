@@ -5,7 +5,6 @@
 #include "device/registry.h"
 
 namespace wayra::cli {
-namespace {
 
 void list_devices() {
   const DeviceSurvey survey = survey_devices();
@@ -19,8 +18,6 @@ void list_devices() {
   }
   if (!survey.unavailable.empty()) fmt::print("\nnot loaded:\n  {}\n", fmt::join(survey.unavailable, "\n  "));
 }
-
-}  // namespace
 
 void add_devices(CLI::App& app) {
   app.add_subcommand("devices", "List the devices, the fastest first")->callback(list_devices);

@@ -8,6 +8,8 @@
 #include <limits>
 
 #include "base/thread_pool.h"
+#include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/progress_line.h"
 
 namespace wayra::cli {
@@ -63,41 +65,63 @@ AdapterFile scaled_adapter(const std::string& item) {
 
 }  // namespace
 
+void add_kernel_flags(CLI::App& command, DeviceOptions& options) {
+  command.add_option("--subgroup-width", options.subgroup_width,
+                     "OpenCL, Vulkan, SYCL: the width to run at; 1 for none");
+  command.add_flag("!--no-pdl", options.pdl, "CUDA: no programmatic dependent launch");
+  command.add_flag("--baseline-gpu", options.baseline_gpu, "CUDA: the kernels for sm_75 to sm_89, on any GPU");
+}
+
 void EngineFlags::add_to(CLI::App& command) {
-  command.add_option("--dev,--device", devices, "cpu, cuda, vulkan, cuda0,cuda1 ... (default: the fastest present)");
-  command.add_option("--ngl,--gpu-layers,--n-gpu-layers", gpu_layers,
-                     "Layers to keep off the CPU: a number, all or auto (default: as many as fit)");
-  command.add_option("--ncmoe,--n-cpu-moe", cpu_expert_layers, "Keep the experts of the first N layers on the CPU");
-  command.add_option("--ts,--tensor-split", shares, "Each device's share of the layers: 3,1");
-  command.add_option("--sm,--split-mode", split_mode, "layer (default), or none for one device");
-  command.add_option("--mg,--main-gpu", main_device, "The device to use first, or alone with -sm none");
+  begin_group(command, "Devices and memory");
+  command.add_option("--dev,--device", devices, "cpu, cuda, vulkan, cuda0,cuda1 ... (default: the fastest present)")
+      ->type_name("LIST");
+  command
+      .add_option("--ngl,--gpu-layers,--n-gpu-layers", gpu_layers,
+                  "Layers to keep off the CPU: a number, all or auto (default: as many as fit)")
+      ->type_name("N");
+  command.add_option("--ncmoe,--n-cpu-moe", cpu_expert_layers, "Keep the experts of the first N layers on the CPU")
+      ->type_name("N");
+  command.add_option("--ts,--tensor-split", shares, "Each device's share of the layers: 3,1")->type_name("LIST");
+  command.add_option("--sm,--split-mode", split_mode, "layer (default), or none for one device")->type_name("MODE");
+  command.add_option("--mg,--main-gpu", main_device, "The device to use first, or alone with -sm none")->type_name("N");
   command.add_option("-t,--threads", device_options.threads, "Host threads (default: one for each core)")
       ->check(CLI::Range(-1, ThreadPool::kMaxThreads));
   command.add_option("--ctk,--cache-type-k", key_type, "Type of the cached keys: f16, bf16, q8_0, q4_0 or f32")
+      ->type_name("TYPE")
       ->capture_default_str();
-  command.add_option("--ctv,--cache-type-v", value_type, "Type of the cached values")->capture_default_str();
+  command.add_option("--ctv,--cache-type-v", value_type, "Type of the cached values")
+      ->type_name("TYPE")
+      ->capture_default_str();
   add_common_to(command);
 }
 
 void EngineFlags::add_common_to(CLI::App& command) {
   command.add_flag_callback(
       "--cmoe,--cpu-moe", [this] { cpu_expert_layers = std::to_string(kAllLayers); }, "Keep all experts on the CPU");
-  command.add_option("--device-memory", memory_limits, "The most MiB to use on each device but the CPU: 8000,4000");
+  command.add_option("--device-memory", memory_limits, "The most MiB to use on each device but the CPU: 8000,4000")
+      ->type_name("LIST");
   const auto add_adapters = [&](const char* name, bool scaled, const char* help) {
     const auto add = [this, scaled](const std::string& list) {
       for (const std::string& item : CLI::detail::split(list, ',')) {
         adapters.push_back(scaled ? scaled_adapter(item) : AdapterFile{item});
       }
     };
-    command.add_option_function<std::string>(name, add, help)->trigger_on_parse();
+    command.add_option_function<std::string>(name, add, help)->type_name("LIST")->trigger_on_parse();
   };
   add_adapters("--lora", false, "LoRA adapters in GGUF form, with commas between");
   add_adapters("--lora-scaled", true, "The same as FILE:SCALE");
-  command.add_flag_callback(
-      "--no-pdl", [this] { device_options.pdl = false; }, "CUDA: no programmatic dependent launch");
-  command.add_flag("--baseline-gpu", device_options.baseline_gpu, "CUDA: the kernels for sm_75 to sm_89, on any GPU");
+  add_kernel_flags(command, device_options);
   command.add_flag("--deterministic", device_options.deterministic,
                    "The same bits in any batch, at some cost in speed");
+  command.add_option("--ot,--override-tensor")
+      ->each([this](const std::string&) { overrides_tensors = true; })
+      ->group("");
+  const auto list = [] {
+    list_devices();
+    throw CLI::Success();
+  };
+  command.add_flag_callback("--list-devices", list)->group("");
 }
 
 DeviceSplit EngineFlags::split() const {
@@ -115,6 +139,8 @@ DeviceSplit EngineFlags::split() const {
                     .mebibytes = amounts_of("--device-memory", memory_limits)};
   if (std::ranges::count(split.devices, "") > 0) throw CLI::ValidationError("-dev", "a name is missing from the list");
   if (devices == "none" || split.gpu_layers == 0) return {.devices = {devices == "reference" ? devices : "cpu"}};
+  // Beside -ot, -ngl 99 does not mean that everything fits.
+  if (overrides_tensors) split.gpu_layers.reset();
   if (split.single && !split.devices.empty()) {
     if (split.main_device >= std::ssize(split.devices)) {
       throw CLI::ValidationError("-mg", fmt::format("must be below {}, the count of -dev", split.devices.size()));
@@ -129,6 +155,7 @@ CacheTypes EngineFlags::cache_types() const { return {cache_type("-ctk", key_typ
 
 LoaderOptions EngineFlags::loader_options() const {
   const auto log = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
+  if (overrides_tensors) log("note: in place of -ot and -ngl, what does not fit goes to the CPU, experts first");
   const auto begin_job = [](const std::string& job) {
     return [job, line = std::make_shared<ProgressLine>(false)](double share) { line->show(job, share); };
   };

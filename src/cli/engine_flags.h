@@ -9,6 +9,9 @@
 
 namespace wayra::cli {
 
+// Those that choose among a device's kernels. `options` must outlive the parse.
+void add_kernel_flags(CLI::App& command, DeviceOptions& options);
+
 // Where and how a model runs. Lists take commas or, as in llama-bench, slashes.
 struct EngineFlags {
   // Each of these may be empty.
@@ -17,6 +20,7 @@ struct EngineFlags {
   std::string key_type = "f16";
   std::string value_type = "f16";
   std::vector<AdapterFile> adapters;
+  bool overrides_tensors = false;  // llama.cpp's -ot
 
   // This object must outlive the parse.
   void add_to(CLI::App& command);

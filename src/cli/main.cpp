@@ -1,12 +1,13 @@
-#include <algorithm>
-#include <cctype>
+#include <fmt/format.h>
+
 #include <cstdio>
 #include <exception>
 #include <new>
 #include <string>
-#include <vector>
 
+#include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "device/registry.h"
 #include "hub/environment.h"
 
@@ -15,49 +16,53 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
-// CLI11 would read llama.cpp's -ngl as -n gl, so such flags are declared with two dashes and get their second one here.
-// It takes its arguments last first.
-std::vector<std::string> arguments_to_parse(const CLI::App& app, std::vector<std::string> arguments) {
-  const CLI::App* command = arguments.empty() ? nullptr : app.get_subcommand_no_throw(arguments[0]);
-  for (size_t index = 1; command != nullptr && index < arguments.size() && arguments[index] != "--"; ++index) {
-    std::string& word = arguments[index];
-    const auto is_letter = [&](size_t at) { return at < word.size() && std::isalpha(word[at] & 0xff) != 0; };
-    if (!word.starts_with('-')) continue;
-    if (is_letter(1) && is_letter(2)) word.insert(0, 1, '-');
-    const CLI::Option* flag = command->get_option_no_throw(word);
-    if (flag == nullptr) continue;
-    // Its values stay as they are. With a delimiter, one word holds them all.
-    const int values = flag->get_items_expected_min();
-    index += static_cast<size_t>(flag->get_delimiter() != 0 ? std::min(values, 1) : values);
+constexpr const char* kExamples = R"(Examples:
+  wayra run -hf HuggingFaceTB/SmolLM2-360M-Instruct
+  wayra run -m model.gguf -p "Why is the sky blue?"
+  wayra serve -m model.gguf
+
+`wayra COMMAND --help` lists a command's flags, which are those of llama.cpp.)";
+
+void add_commands(CLI::App& app) {
+  using namespace wayra::cli;
+  for (const auto add : {add_run, add_serve, add_bench, add_perplexity, add_tokenize, add_quantize, add_download,
+                         add_inspect, add_devices, add_ops}) {
+    add(app);
   }
-  std::ranges::reverse(arguments);
-  return arguments;
+  for (CLI::App* command : app.get_subcommands({})) {
+    command->get_help_ptr()->group("");
+    command->set_version_flag("--version", WAYRA_VERSION)->group("");
+  }
+  app.get_subcommand("serve")->footer("A variable such as LLAMA_ARG_CTX_SIZE counts as the flag of that name.");
+  app.set_version_flag("--version", WAYRA_VERSION, "Print the version");
+  app.footer(kExamples);
+  app.require_subcommand(1);
+}
+
+void explain_usage(const CLI::App* command, const CLI::Error& error) {
+  const CLI::Option* model = command != nullptr ? command->get_option_no_throw("-m") : nullptr;
+  const bool lacks_model = model != nullptr && model->count() == 0 && error.get_name() == "ExtrasError";
+  fmt::print(stderr, "error: {}{}\nSee `wayra {}--help`.\n", error.what(), lacks_model ? "; -m names the model" : "",
+             command != nullptr ? command->get_name() + " " : "");
 }
 
 int run_command(int argc, char** argv) {
   wayra::keep_programs_in(wayra::hub::user_cache_path("wayra"));
   CLI::App app("Runs GGUF and Hugging Face language models.", "wayra");
-  app.set_version_flag("--version", WAYRA_VERSION);
-  app.footer("Flags of several letters may be written with one dash, as in llama.cpp: -hf, -dev, -ngl.");
+  wayra::cli::set_help_format(app);
   app.option_defaults()->take_last();
-  app.require_subcommand(1);
-  wayra::cli::add_run(app);
-  wayra::cli::add_serve(app);
-  wayra::cli::add_bench(app);
-  wayra::cli::add_perplexity(app);
-  wayra::cli::add_tokenize(app);
-  wayra::cli::add_quantize(app);
-  wayra::cli::add_inspect(app);
-  wayra::cli::add_devices(app);
-  wayra::cli::add_ops(app);
+  add_commands(app);
   try {
-    app.parse(arguments_to_parse(app, {argv + 1, argv + argc}));
+    app.parse(wayra::cli::arguments_to_parse(app, {argv + 1, argv + argc}));
   } catch (const CLI::RuntimeError&) {
     return kFailure;  // the command has said why
+  } catch (const CLI::Success& done) {
+    app.exit(done);
   } catch (const CLI::Error& error) {
-    return app.exit(error) == 0 ? 0 : kWrongUsage;
+    explain_usage(app.get_subcommand_no_throw(argv[1]), error);
+    return kWrongUsage;
   }
-  return 0;
+  return argc > 1 ? 0 : kWrongUsage;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/ascii.h"
 #include "base/thread_pool.h"
 #include "cli/commands.h"
+#include "cli/engine_flags.h"
 #include "device/registry.h"
 #include "ops/checker.h"
 #include "ops/support.h"
@@ -149,10 +150,11 @@ void support(const OpsFlags& flags) {
 
 void add_ops(CLI::App& app) {
   const auto flags = std::make_shared<OpsFlags>();
-  CLI::App& command =
-      *app.add_subcommand("ops", "Check the ops against the reference, time them, or list what each device runs");
-  command.add_option("mode", flags->mode, "What to do")->required()->check(CLI::IsMember({"test", "perf", "support"}));
-  command.add_option("--dev,--device", flags->device,
+  CLI::App& command = *app.add_subcommand("ops", "Check the ops, time them, or list what each device runs");
+  command.add_option("mode", flags->mode, "test, perf or support")
+      ->required()
+      ->check(CLI::IsMember({"test", "perf", "support"}));
+  command.add_option("-b,--dev,--device", flags->device,
                      "cpu, cuda, vulkan1 ... (default: all present; for perf, the fastest)");
   command.add_option("-o,--op", flags->ops, "Only these ops, by ggml's names: CPY,RMS_NORM")
       ->delimiter(',')
@@ -169,10 +171,7 @@ void add_ops(CLI::App& app) {
       ->check(CLI::IsMember({1, 2, 4, 8, 16, 32, 64, 128, 256}));
   command.add_option("-t,--threads", flags->options.threads, "Host threads")
       ->check(CLI::Range(0, ThreadPool::kMaxThreads));
-  command.add_option("--subgroup-width", flags->options.subgroup_width,
-                     "OpenCL, Vulkan, SYCL: the width to run at; 1 for none");
-  command.add_flag("!--no-pdl", flags->options.pdl, "CUDA: no programmatic dependent launch");
-  command.add_flag("--baseline-gpu", flags->options.baseline_gpu, "CUDA: the kernels for sm_75 to sm_89, on any GPU");
+  add_kernel_flags(command, flags->options);
   command.callback([flags] {
     const auto [index, count] = flags->shard;
     if (index < 1 || index > count) throw CLI::ValidationError("--shard", "it takes i/n, with i from 1 to n");

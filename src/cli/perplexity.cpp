@@ -4,6 +4,7 @@
 #include "base/mapped_file.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
+#include "cli/help.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
 #include "cli/perplexity_report.h"
@@ -83,14 +84,17 @@ void add_perplexity(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("perplexity", "Measure accuracy, as llama-perplexity does");
   const auto flags = std::make_shared<PerplexityFlags>();
   flags->model.add_to(command);
-  CLI::Option* file = command.add_option("-f,--file", flags->text_file, "The text to predict");
+  begin_group(command, "Text");
+  CLI::Option* file = command.add_option("-f,--file", flags->text_file, "The text to predict")->type_name("FILE");
   command.add_option("-p,--prompt", flags->prompt, "The text itself")->excludes(file);
   command.add_flag("-e,--escape,!--no-escape", flags->escape, R"(Read \n, \t, \xHH ... in it (default: off))");
   command.add_option("-c,--ctx-size", flags->context, "Tokens in a chunk (default: 512)")
       ->check(CLI::Range(ChunkedText::kMinContext, kMaxCacheTokens));
   command.add_option("--chunks", flags->chunks, "The most chunks to score (default: all)");
-  CLI::Option* base = command.add_option("--kl-divergence-base,--save-all-logits", flags->logits_file,
-                                         "The file of logits to write, or with --kl-divergence to read");
+  CLI::Option* base = command
+                          .add_option("--kl-divergence-base,--save-all-logits", flags->logits_file,
+                                      "The file of logits to write, or with --kl-divergence to read")
+                          ->type_name("FILE");
   command.add_flag("--kl-divergence", flags->compare, "Compare with those logits, on the text and chunks stored there")
       ->needs(base);
   command.add_option("-s,--seed")->group("");  // nothing here is random

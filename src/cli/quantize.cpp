@@ -21,7 +21,7 @@ constexpr std::array kUnsupportedFlags{"--tensor-type", "--tensor-type-file", "-
                                        "--override-kv"};
 
 struct QuantizeFlags {
-  std::string input, output, imatrix;
+  std::string input, output, mix_name, imatrix;
   std::vector<std::string> included, excluded;  // parts of the names of the imatrix's entries
   Mix mix{};
   QuantizeOptions options;
@@ -46,7 +46,23 @@ void print_change(std::FILE* stream, const ModelFile& model, size_t index, const
              plan.importance != nullptr ? ", with imatrix" : "");
 }
 
+// As in llama-quantize, the output may be left out.
+void read_positionals(QuantizeFlags& flags) {
+  const bool is_short = flags.mix_name.empty();
+  if (is_short && (flags.output.ends_with(".gguf") || std::filesystem::is_directory(flags.input))) {
+    throw CLI::ValidationError("give the input, the output and a mix, such as: model model.gguf Q4_K_M");
+  }
+  try {
+    flags.mix = find_mix(is_short ? flags.output : flags.mix_name);
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+  if (!is_short) return;
+  flags.output = std::filesystem::path(flags.input).replace_filename(fmt::format("ggml-model-{}.gguf", flags.mix.name));
+}
+
 void quantize(QuantizeFlags& flags) {
+  read_positionals(flags);
   if (!flags.imatrix.empty()) flags.options.imatrix = chosen_entries(flags);
   const ModelFile model = open_model_file(flags.input);
   std::FILE* const log = flags.dry_run ? stdout : stderr;
@@ -81,17 +97,13 @@ void add_quantize(CLI::App& app) {
   const auto flags = std::make_shared<QuantizeFlags>();
   QuantizeOptions& options = flags->options;
   CLI::App& command = *app.add_subcommand("quantize", "Convert a model to GGUF, and quantize it");
-  const auto parse_mix = [flags](const std::string& name) {
-    try {
-      flags->mix = find_mix(name);
-    } catch (const Error& error) {
-      throw CLI::ValidationError(error.what());
-    }
-  };
   command.add_option("input", flags->input, "A GGUF file, the first of its splits, or a Hugging Face folder")
       ->required();
-  command.add_option("output", flags->output, "The GGUF file to write")->required();
-  command.add_option_function<std::string>("mix", parse_mix, "One of " + mix_names())->required();
+  command
+      .add_option("output", flags->output, "The GGUF file to write (default: ggml-model-MIX.gguf beside a GGUF input)")
+      ->required();
+  command.add_option("mix", flags->mix_name, "One of " + mix_names());
+  command.usage("wayra quantize [FLAGS] input [output] mix [nthreads]");
   command.add_option("nthreads", options.threads, "Threads; by default, one for each core")
       ->check(CLI::Range(0, ThreadPool::kMaxThreads));
   CLI::Option* imatrix =
@@ -99,7 +111,11 @@ void add_quantize(CLI::App& app) {
           .add_option("--imatrix", flags->imatrix, "A file from llama-imatrix, which says which columns matter most")
           ->type_name("FILE");
   const auto add_filter = [&](const std::string& name, std::vector<std::string>& parts, const std::string& help) {
-    return command.add_option(name, parts, help)->type_name("TEXT")->allow_extra_args(false)->needs(imatrix);
+    return command.add_option(name, parts, help)
+        ->take_all()
+        ->type_name("TEXT")
+        ->allow_extra_args(false)
+        ->needs(imatrix);
   };
   add_filter("--include-weights", flags->included, "Use the imatrix only for tensors whose names hold this")
       ->excludes(add_filter("--exclude-weights", flags->excluded, "Use no imatrix for tensors whose names hold this"));

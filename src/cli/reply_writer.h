@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/conversation.h"
 #include "engine/engine.h"
 #include "text/grammar/grammar.h"
 #include "text/tokenizer/tokenizer.h"
@@ -21,7 +22,7 @@ struct ReplyOptions {
 };
 
 struct Reply {
-  std::string text;
+  std::string text, reasoning;
   bool context_full = false;
   int64_t cached_tokens = 0, prompt_tokens = 0, reply_tokens = 0;  // the second counts only those computed
   int64_t drafted_tokens = 0, foreseen_tokens = 0;
@@ -30,13 +31,13 @@ struct Reply {
   std::string speed_line() const;
 };
 
-// Generates one reply after another in a sequence of its own, and streams their text to stdout.
+// Generates one reply after another in a sequence of its own, and streams their text to stdout and reasoning to stderr.
 class ReplyWriter {
  public:
   ReplyWriter(Engine& engine, const Tokenizer& tokenizer, ReplyOptions options);
 
   // Ends early if Ctrl-C is pressed in a chat. Throws an Error if the request is refused or fails.
-  Reply write(std::vector<TokenId> prompt);
+  Reply write(Turn turn);
 
  private:
   Engine& engine_;

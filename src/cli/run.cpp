@@ -1,18 +1,20 @@
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "cli/chat.h"
 #include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
 #include "cli/engine_flags.h"
 #include "cli/grammar_flags.h"
+#include "cli/help.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
 #include "cli/prompt_input.h"
 #include "cli/reply_writer.h"
 #include "cli/sampling_flags.h"
 #include "cli/speculation_flags.h"
-#include "cli/terminal.h"
 
 namespace wayra::cli {
 namespace {
@@ -28,22 +30,23 @@ struct RunFlags {
   ReplyOptions reply;
   std::string prompt, prompt_file, system_prompt, system_prompt_file;
   int context = 0;
-  bool escape = true;
+  std::optional<bool> escape;
   bool raw = false;
   bool interactive = false;
   bool single_turn = false;
 
   bool has(const char* flag) const { return command->count(flag) > 0; }
-  std::string unescaped(const std::string& text) const { return escape ? unescape(text) : text; }
+  std::string unescaped(const std::string& text) const { return escape.value_or(true) ? unescape(text) : text; }
 };
 
 // Nothing if the user is to type it.
 std::optional<std::string> first_message(const RunFlags& flags) {
   if (flags.has("-p")) return flags.unescaped(flags.prompt);
   if (flags.has("-f")) {
-    const std::string text = read_prompt_file(flags.prompt_file);
+    std::string text = read_prompt_file(flags.prompt_file);
     require(!text.empty(), "{} is empty", flags.prompt_file);
-    return flags.unescaped(text);
+    // The backslashes of code and of paths are text.
+    return flags.escape.value_or(false) ? unescape(text) : text;
   }
   if (isatty(STDIN_FILENO) != 0) return std::nullopt;
   std::string piped = read_prompt_file("-");
@@ -62,41 +65,14 @@ ConversationOptions conversation_options(const RunFlags& flags, const Metadata& 
 ReplyOptions reply_options(const RunFlags& flags, const ModelFile& file) {
   ReplyOptions options = flags.reply;
   for (std::string& stop : options.stops) stop = flags.unescaped(stop);
-  options.grammar = flags.grammar.gbnf();
   options.sampling = flags.sampling.options(file.metadata, describe_model(file).vocabulary);
   return options;
 }
 
-void answer(const std::string& message, Conversation& conversation, ReplyWriter& writer) {
-  const Reply reply = writer.write(conversation.prompt_for(message));
-  conversation.add_turn(message, reply.text);
-  // A raw completion is the model's text and nothing else.
-  if (!reply.text.ends_with('\n')) std::fputc('\n', conversation.is_raw() ? stderr : stdout);
-  std::fflush(stdout);
-  if (reply.context_full)
-    fmt::print(stderr, "note: the reply stops here because the context is full; -c sets its size\n");
-  fmt::print(stderr, "[{}]\n", reply.speed_line());
-}
-
-void chat(std::optional<std::string> message, bool single_turn, Conversation& conversation, ReplyWriter& writer) {
-  Terminal terminal;
-  fmt::print(stderr, "{}Ctrl-C stops a reply, Ctrl-D leaves, /clear starts over, and a line that ends in \\ goes on.\n",
-             conversation.is_raw() ? "There is no chat template, so each message is continued as it stands.\n" : "");
-  if (!message) message = terminal.read_message();
-  for (; message && message != "/exit"; message = terminal.read_message()) {
-    if (message == "/clear") {
-      conversation.clear();
-    } else if (single_turn && !message->empty()) {
-      answer(*message, conversation, writer);
-      return;
-    } else if (!message->empty()) {
-      try {
-        answer(*message, conversation, writer);
-      } catch (const Error& error) {
-        fmt::print(stderr, "error: {}\nThat message was dropped; /clear starts over.\n", error.what());
-      }
-      std::fputc('\n', stderr);
-    }
+void warn_of_unread_input() {
+  if (int bytes = 0; isatty(STDIN_FILENO) == 0 && ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0) {
+    std::fputs("warning: stdin is not read beside -p or -f; to ask about piped text, put the question in -sys\n",
+               stderr);
   }
 }
 
@@ -108,7 +84,11 @@ void run(const RunFlags& flags) {
   describe_model(file).require_decoder();
   ReplyOptions options = reply_options(flags, file);
   const Tokenizer tokenizer(file.metadata);
-  Conversation conversation(tokenizer, conversation_options(flags, file.metadata));
+  ConversationOptions wording = conversation_options(flags, file.metadata);
+  GrammarFlags::Rules rules = flags.grammar.rules();
+  options.grammar = std::move(rules.gbnf);
+  wording.schema = std::move(rules.schema);
+  Conversation conversation(tokenizer, std::move(wording));
 
   ModelLoader loader(flags.engine.loader_options());
   const Speculation speculation = flags.speculation.load(tokenizer, loader);
@@ -120,6 +100,7 @@ void run(const RunFlags& flags) {
   Engine engine(*model, loader.device(), loader.fit(*model, wanted));
   ReplyWriter writer(engine, tokenizer, std::move(options));
   if (message && (!flags.interactive || isatty(STDIN_FILENO) == 0)) {
+    if (flags.has("-p") || flags.has("-f")) warn_of_unread_input();
     answer(*message, conversation, writer);
   } else {
     chat(message, flags.single_turn, conversation, writer);
@@ -127,24 +108,30 @@ void run(const RunFlags& flags) {
 }
 
 void add_prompt_flags(CLI::App& command, RunFlags& flags) {
+  begin_group(command, "Prompt");
   CLI::Option* prompt = command.add_option("-p,--prompt", flags.prompt, "Answer this and exit");
-  command.add_option("-f,--file", flags.prompt_file, "A file that holds the prompt")->excludes(prompt);
-  command.add_flag("-e,--escape,!--no-escape", flags.escape, R"(Read \n, \t, \xHH ... in -p, -f and -r (default: on))");
-  CLI::Option* raw = command.add_flag("--raw,--no-cnv,--no-conversation", flags.raw, "Apply no chat template");
+  command.add_option("-f,--file", flags.prompt_file, "A file that holds the prompt")
+      ->type_name("FILE")
+      ->excludes(prompt);
+  command.add_flag("-e,--escape,!--no-escape", flags.escape,
+                   R"(Read \n, \t, \xHH ... in -p, -r and -f (default: not in -f))");
+  CLI::Option* raw = command.add_flag("--no-cnv,--no-conversation,--raw", flags.raw, "Apply no chat template");
   CLI::Option* system = command.add_option("--sys,--system-prompt", flags.system_prompt, "The system message");
   system->excludes(raw);
   command.add_option("--sysf,--system-prompt-file", flags.system_prompt_file, "A file that holds it")
+      ->type_name("FILE")
       ->excludes(system, raw);
-  flags.chat_template.add_to(command);
-  raw->excludes("--chat-template-file");
-  command.add_flag("-i,--interactive,--cnv,--conversation", flags.interactive, "Go on chatting after -p or -f");
+  command.add_flag("-i,--cnv,--interactive,--conversation", flags.interactive, "Go on chatting after -p or -f");
   command.add_flag("--st,--single-turn", flags.single_turn, "Leave the chat after one reply");
+  flags.chat_template.add_to(command);
+  raw->excludes("--chat-template")->excludes("--chat-template-file");
 }
 
 }  // namespace
 
 void add_run(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("run", "Chat, or complete a prompt");
+  command.alias("cli")->alias("chat");
   const auto flags = std::make_shared<RunFlags>();
   flags->command = &command;
   flags->model.add_to(command);

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "cli/help.h"
 #include "engine/suggested_sampling.h"
 
 namespace wayra::cli {
@@ -24,11 +25,12 @@ LogitBias parse_bias(const std::string& text) {
 
 void SamplingFlags::add_to(CLI::App& command) {
   command_ = &command;
+  begin_group(command, "Sampling");
   const auto add = [&](const char* names, auto& value, const char* help) {
-    command.add_option(names, value, help)->capture_default_str()->group("SAMPLING");
+    command.add_option(names, value, help)->capture_default_str();
   };
   add("-s,--seed", seed_, "-1 picks one at random");
-  add("--temp,--temperature", given_.temperature, "0 is greedy");
+  add("--temperature,--temp", given_.temperature, "0 is greedy");
   add("--top-k", given_.top_k, "0 is off");
   add("--top-p", given_.top_p, "1 is off");
   add("--min-p", given_.min_p, "0 is off");
@@ -39,8 +41,7 @@ void SamplingFlags::add_to(CLI::App& command) {
   add("--frequency-penalty", given_.frequency_penalty, "0 is off");
   command.add_option("-l,--logit-bias", biases_, "A token id and what to add to its logit: 15043+1, 15043-inf")
       ->allow_extra_args(false)
-      ->take_all()
-      ->group("SAMPLING");
+      ->take_all();
 }
 
 SamplingOptions SamplingFlags::options(const Metadata& metadata, int64_t vocabulary) const {

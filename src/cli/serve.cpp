@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/grammar_flags.h"
+#include "cli/help.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
 #include "cli/sampling_flags.h"
@@ -38,7 +39,6 @@ struct ServeFlags {
   std::string host = "127.0.0.1";
   int port = 8080;
   std::string alias, key_file, pooling;
-  std::string reasoning_format = "auto";
   int context = 0;
   std::optional<int> cache_tokens;
   int max_waiting = ServiceOptions().max_waiting;
@@ -76,10 +76,9 @@ server::Defaults defaults_of(const ServeFlags& flags, const ModelFile& file, con
   defaults.fixed_seed = flags.sampling.has_seed();
   defaults.max_tokens = flags.reply.max_tokens;
   defaults.stops = flags.reply.stops;
-  defaults.grammar = flags.grammar.gbnf();
+  defaults.grammar = flags.grammar.rules().gbnf;
   defaults.ignore_eos = flags.reply.ignore_eos;
   defaults.show_control = flags.reply.show_control;
-  defaults.split_reasoning = flags.reasoning_format != "none";
   return defaults;
 }
 
@@ -159,6 +158,7 @@ void serve(const ServeFlags& flags) {
   const nlohmann::ordered_json variables = template_variables(chat);
   server::ServedModel served{name_of(flags), file, info, tokenizer, defaults_of(flags, file, info)};
   served.defaults.variables = &variables;
+  served.defaults.split_reasoning = chat.split_reasoning;
   served.max_waiting = flags.max_waiting;
   if (!served.defaults.grammar.empty()) served.grammars.compile(served.defaults.grammar);  // fails now, if ever
   if (chat.chat_template) {
@@ -192,20 +192,21 @@ void add_access_flags(CLI::App& command, ServeFlags& flags) {
         if (list.back().empty()) throw CLI::ValidationError(name, "must not be empty");
       }
     };
-    return command.add_option_function<std::string>(name, add, help)->trigger_on_parse();
+    return command.add_option_function<std::string>(name, add, help)->type_name("LIST")->trigger_on_parse();
   };
+  begin_group(command, "Access");
   command.add_option("--host", flags.host, "The address to listen on")->capture_default_str();
   command.add_option("--port", flags.port, "0 is any free port")->capture_default_str()->check(CLI::Range(0, 65535));
   // Whoever set the variable for llama-server must not find this server open.
   add_list("--api-key", flags.access.keys, "Keys, one of which a request must bring, with commas between")
       ->envname("LLAMA_API_KEY");
   command.add_option("--api-key-file", flags.key_file, "A file with a key on each line")
-      ->check(CLI::ExistingFile)
-      ->envname("LLAMA_ARG_API_KEY_FILE");
+      ->type_name("FILE")
+      ->check(CLI::ExistingFile);
   add_list("--allowed-hosts", flags.access.hosts, "Names that clients may call this server by, or *");
   add_list("--cors-origins", flags.access.origins,
            "Sites whose pages may call it, such as http://localhost:3000, or *");
-  command.add_flag("--ui,--webui,!--no-ui,!--no-webui", flags.page, "Serve the chat page (default: on)");
+  command.add_flag("--webui,!--no-webui,!--no-ui,--ui", flags.page, "Serve the chat page (default: on)");
 }
 
 void add_service_flags(CLI::App& command, ServeFlags& flags) {
@@ -213,6 +214,7 @@ void add_service_flags(CLI::App& command, ServeFlags& flags) {
     command.add_option(name, value, help)->capture_default_str()->check(CLI::Range(decltype(most){0}, most));
   };
   constexpr double kDay = 86400;
+  begin_group(command, "Requests");
   command.add_option("-a,--alias", flags.alias, "The model's name in replies (default: its file's)");
   add("--cache-tokens", flags.cache_tokens, "KV cache for all requests (default: -c; 0 fits the memory)",
       kMaxCacheTokens);
@@ -222,11 +224,10 @@ void add_service_flags(CLI::App& command, ServeFlags& flags) {
   command.add_flag("--cache-prompt,!--no-cache-prompt", flags.defaults.reuse_cache, "Reuse prefixes (default: on)");
   command.add_flag("--prefill-assistant,!--no-prefill-assistant", flags.defaults.continue_assistant,
                    "Continue a last message of the assistant's (default: on)");
-  command.add_option("--reasoning-format", flags.reasoning_format, "none leaves reasoning in the content")
-      ->check(CLI::IsMember({"auto", "deepseek", "none"}));
 }
 
 void add_encoder_flags(CLI::App& command, ServeFlags& flags) {
+  begin_group(command, "Encoders");
   command.add_flag("--embedding,--embeddings", flags.embeds, "Not needed: an encoder serves embeddings anyway");
   CLI::Option* ranks = command.add_flag("--rerank,--reranking", flags.ranks, "The same as --pooling rank");
   command.add_option("--pooling", flags.pooling, "Of an encoder's rows (default: the model's)")
@@ -242,6 +243,7 @@ void add_encoder_flags(CLI::App& command, ServeFlags& flags) {
 
 void add_serve(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("serve", "Serve a model over HTTP");
+  command.alias("server");
   const auto flags = std::make_shared<ServeFlags>();
   flags->model.add_to(command);
   add_access_flags(command, *flags);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/printable.h"
+#include "cli/help.h"
 #include "cli/llama_flags.h"
 
 namespace wayra::cli {
@@ -20,7 +21,8 @@ constexpr std::string_view kTuningOptions =
     "--spec-draft-type-v,--ctvd,--cache-type-v-draft,--cd,--ctx-size-draft,--spec-ngram-mod-n-min,"
     "--spec-ngram-mod-n-max,--spec-ngram-mod-n-match,--spec-ngram-simple-size-n,--spec-ngram-simple-size-m,"
     "--spec-ngram-simple-min-hits,--spec-ngram-map-k-size-n,--spec-ngram-map-k-size-m,--spec-ngram-map-k-min-hits,"
-    "--spec-ngram-map-k4v-size-n,--spec-ngram-map-k4v-size-m,--spec-ngram-map-k4v-min-hits";
+    "--spec-ngram-map-k4v-size-n,--spec-ngram-map-k4v-size-m,--spec-ngram-map-k4v-min-hits,--lcs,--lookup-cache-static,"
+    "--lcd,--lookup-cache-dynamic,--otd,--override-tensor-draft,--ncmoed,--n-cpu-moe-draft";
 
 void check_vocabulary(const Tokenizer& main, const Tokenizer& draft) {
   constexpr const char* kAdvice = "choose a draft model with the same tokenizer, or use --spec-type ngram-simple";
@@ -36,18 +38,21 @@ void check_vocabulary(const Tokenizer& main, const Tokenizer& draft) {
 }  // namespace
 
 void SpeculationFlags::add_to(CLI::App& command) {
+  begin_group(command, "Speculation");
   CLI::Option* local = command.add_option("--md,--model-draft,--spec-draft-model", draft.path,
                                           "A small model with the same tokenizer, to guess tokens ahead");
   command.add_option("--hfd,--hfrd,--hf-repo-draft,--spec-draft-hf", draft.repository, "The same, from Hugging Face")
-      ->excludes(local);
-  command.add_option("--spec-type", types, "Any ngram type guesses from the text so far")
+      ->type_name("NAME")
+      ->excludes(local->type_name("PATH"));
+  command.add_option("--spec-type", types, "ngram-simple, or any ngram type, guesses from the text so far")
       ->delimiter(',')
       ->take_all()
       ->check(CLI::IsMember(
-          {"none", "draft-simple", "ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache"}));
+                  {"none", "draft-simple", "ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache"})
+                  .description(""));
   command.add_flag("--spec-default", default_type, "The same as --spec-type ngram-simple");
   command
-      .add_option("--spec-draft-n-max,--draft-max,--draft,--draft-n", options.max_tokens,
+      .add_option("--spec-draft-n-max,--draft-max,--draft-n,--draft", options.max_tokens,
                   "The most tokens in a guess (default and limit: 7)")
       ->check(CLI::NonNegativeNumber);
   command.add_option("--spec-draft-n-min,--draft-min,--draft-n-min", options.min_tokens, "Make no shorter guess")

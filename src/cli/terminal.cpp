@@ -6,6 +6,7 @@
 #include <clocale>
 #include <csignal>
 #include <cstdio>
+#include <utility>
 
 #include "base/error.h"
 
@@ -21,6 +22,25 @@ void note_interrupt(int) { interrupt_seen = true; }
 unsigned char drop_line(EditLine*, int) {
   interrupt_seen = true;
   return CC_EOF;
+}
+
+// Once asked, a terminal puts marks around pasted text, whose line ends then need not send the message.
+constexpr const char* kBracketPastes = "\x1b[?2004h";
+constexpr const char* kPlainPastes = "\x1b[?2004l";
+
+unsigned char take_paste(EditLine* editor, int) {
+  constexpr std::wstring_view kEnd = L"\x1b[201~";
+  std::wstring text;
+  wchar_t partner = 0;  // the other half of a CRLF, which the terminal may have swapped
+  for (wchar_t letter = 0; !text.ends_with(kEnd);) {
+    if (el_wgetc(editor, &letter) != 1) return CC_EOF;
+    if (letter == std::exchange(partner, 0)) continue;
+    if (letter == L'\r' || letter == L'\n') partner = letter == L'\r' ? L'\n' : L'\r';
+    text += partner != 0 ? L'\n' : letter;
+  }
+  text.resize(text.size() - kEnd.size());
+  el_winsertstr(editor, text.c_str());
+  return CC_REFRESH;
 }
 
 const char* first_prompt(EditLine*) { return "> "; }
@@ -44,6 +64,8 @@ Terminal::Terminal() : history_(history_init(), history_end), editor_(new_editor
   el_set(editor_.get(), EL_SETTY, "-d", "-intr", nullptr);
   el_set(editor_.get(), EL_ADDFN, "drop-line", "Drop the message", drop_line);
   el_set(editor_.get(), EL_BIND, "^C", "drop-line", nullptr);
+  el_set(editor_.get(), EL_ADDFN, "take-paste", "Insert pasted text", take_paste);
+  el_set(editor_.get(), EL_BIND, "\\e[200~", "take-paste", nullptr);
   std::signal(SIGINT, note_interrupt);
 }
 
@@ -57,7 +79,9 @@ std::optional<std::string> Terminal::read_message() {
     el_set(editor_.get(), EL_PROMPT, message.empty() ? first_prompt : further_prompt);
     el_set(editor_.get(), EL_PREP_TERM, 1);  // before the prompt shows, so that no key after it is misread
     int size = 0;
+    std::fputs(kBracketPastes, stderr);
     const char* line = el_gets(editor_.get(), &size);
+    std::fputs(kPlainPastes, stderr);
     if (line == nullptr) {
       std::fputc('\n', stderr);
       if (!interrupt_seen) return std::nullopt;

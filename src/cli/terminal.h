@@ -17,7 +17,8 @@ class Terminal {
   Terminal& operator=(const Terminal&) = delete;
   ~Terminal();
 
-  // With line editing and history. A line that ends in a backslash goes on, and Ctrl-C starts over. Nothing at Ctrl-D.
+  // With line editing and history. A pasted line, or one that ends in a backslash, goes on. Ctrl-C starts over, and
+  // Ctrl-D gives nothing.
   std::optional<std::string> read_message();
 
   // Whether Ctrl-C was pressed since the last message was read.

@@ -7,6 +7,7 @@
 
 #include "base/printable.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/model_flags.h"
 #include "cli/prompt_input.h"
 #include "models/model.h"
@@ -67,15 +68,17 @@ void add_tokenize(CLI::App& app) {
   const auto flags = std::make_shared<TokenizeFlags>();
   CLI::App& command = *app.add_subcommand("tokenize", "Turn text into token ids");
   flags->model.add_to(command);
+  begin_group(command, "Text");
   auto* prompt = command.add_option("-p,--prompt", flags->prompt, "The text");
-  auto* file = command.add_option("-f,--file", flags->file, "A file with the text")->excludes(prompt);
+  auto* file =
+      command.add_option("-f,--file", flags->file, "A file with the text")->type_name("FILE")->excludes(prompt);
   command.add_flag("--stdin", flags->from_stdin, "Read the text from standard input")->excludes(prompt)->excludes(file);
   command.add_flag("-e,--escape,!--no-escape", flags->escape, R"(Read \n, \t, \xHH ... in it (default: only in -p))");
   command.add_flag("--ids", flags->ids, "Print only the ids, as [1, 2, 3]");
   command.add_flag("--no-bos", flags->no_bos, "Add no token before or after the text");
   command.add_flag("--no-parse-special", flags->no_parse_special, "Treat the spellings of control tokens as text");
   command.add_flag("--show-count", flags->show_count, "Print the number of tokens at the end");
-  command.add_flag("--log-disable", "Accepted for llama.cpp's sake: nothing is logged");
+  command.add_flag("--log-disable")->group("");  // nothing is logged
   command.callback([flags, prompt] {
     flags->has_prompt = prompt->count() > 0;
     tokenize(*flags);

@@ -56,7 +56,10 @@ std::vector<std::unique_ptr<Device>> ModelLoader::open_devices() {
 
   devices.push_back(open_device("", options_.device));
   const std::string name = devices[0]->info().name;
-  if (name == "cpu") return devices;
+  if (name == "cpu") {
+    if (options_.split.gpu_layers > 0) note("-ngl asks for a GPU, but none was found; `wayra devices` says why");
+    return devices;
+  }
   family_ = name.substr(0, name.find_last_not_of("0123456789") + 1);
   if (options_.split.shares.empty()) {
     const std::string main = fmt::format("{}{}", family_, options_.split.main_device);

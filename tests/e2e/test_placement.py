@@ -129,6 +129,11 @@ def test_more_layers_than_fit_are_refused(gguf, wayra):
     assert "leave -ngl out" in wayra("run", "-m", gguf("qwen3moe"), *flags, status=1).stderr
 
 
+def test_layers_that_do_not_fit_are_placed_if_tensors_are_overridden(placed):
+    capped = ["qwen3moe", "-dev", "reference", "--device-memory", 4]
+    assert placed(*capped, "-ngl", 99, "-ot", "exps=CPU") == placed(*capped) != ["reference: all layers"]
+
+
 def test_bench_runs_each_placement(gguf, wayra):
     flags = ["-p", 8, "-n", 2, "-d", 70, "-r", 2, "-t", 1, "-dev", "reference", "-ngl", "2,99", "-ctk", "q8_0"]
     rows = wayra("bench", "-m", gguf("qwen35moe"), *flags, "-o", "jsonl").stdout.splitlines()

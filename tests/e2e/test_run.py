@@ -9,6 +9,8 @@ import subprocess
 import gguf
 import numpy as np
 import pytest
+import serving
+import synthetic_gguf
 from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 from synthetic_gguf import Shape, write
 
@@ -110,6 +112,48 @@ def test_speculation_changes_no_text(run, converted, sampling):
 def test_a_draft_model_with_other_tokens_is_refused(run, hub_model):
     error = run(*COUNTING, "-md", hub_model(PLAIN), status=1).stderr
     assert "the draft model's vocabulary has 50257 tokens but the model's has 49152" in error
+
+
+def test_reasoning_goes_to_stderr(wayra, scripted_model):
+    command = ["run", "-m", scripted_model, "-p", "Hi", "--temp", 0]
+    done = wayra(*command)
+    assert done.stdout == serving.GREETING + "\n"
+    assert f"\n{serving.REASONING}\n" in done.stderr
+    assert wayra(*command, "--reasoning-format", "none").stdout == f"<think>{serving.REASONING}</think>{done.stdout}"
+    done = wayra(*command, "-j", '{"const": 7}')
+    assert (done.stdout.strip(), serving.REASONING in done.stderr) == ("7", True)
+
+
+def test_the_channels_of_gpt_oss_are_told_apart(wayra, shared_data, tmp_path, monkeypatch):
+    script = b"<|channel|> analysis <|message|> Hm. <|end|>".split()
+    script += b"<|start|> assistant <|channel|> final <|message|> Yes. <|return|>".split()
+    facts = synthetic_gguf.metadata(serving.TINY, "F16")
+    facts["tokenizer.ggml.token_type"][257 : 257 + len(script)] = [3 if b"<" in piece else 1 for piece in script]
+    monkeypatch.setattr(synthetic_gguf, "metadata", lambda *_: facts)
+    monkeypatch.setattr(serving, "SCRIPTS", {"t": script})  # the prompt ends in "assistant"
+    serving.write_scripted(tmp_path / "harmony.gguf")
+    template = shared_data / "templates" / "openai-gpt-oss-120b.jinja"
+    done = wayra("run", "-m", tmp_path / "harmony.gguf", "-p", "Hi", "--temp", 0, "--chat-template-file", template)
+    assert (done.stdout, "\nHm.\n" in done.stderr) == ("Yes.\n", True)
+
+
+def test_a_template_given_as_text_or_as_chatml(run):
+    flags = ["-sys", "Be brief.", "-p", "Hi", "-n", 4, "--temp", 0]
+    own, chatml = run(*flags), run(*flags, "--chat-template", "chatml")
+    assert (chatml.stdout, prompt_tokens(chatml)) == (own.stdout, prompt_tokens(own))
+    effort = ["--chat-template", "{{ reasoning_effort }}{{ messages[0].content }}", "--reasoning-effort", "one, two, "]
+    assert run("-p", "three, four,", "-n", 4, "--temp", 0, *effort).stdout == run(*COUNTING, "-n", 4).stdout + "\n"
+
+
+def test_backslashes_in_a_file_stay_unless_asked(wayra, tiny, tmp_path):
+    (tmp_path / "path.txt").write_text(r"C:\new\table")
+    command = ["run", "-m", tiny, "-f", tmp_path / "path.txt", "-n", 1]
+    assert prompt_tokens(wayra(*command)) == prompt_tokens(wayra(*command, "-e")) + 2
+
+
+def test_piped_text_that_is_not_read_gets_a_warning(wayra, tiny):
+    for piped in ("A letter.", ""):
+        assert ("stdin is not read" in wayra("run", "-m", tiny, "-p", "Hi", "-n", 1, input=piped).stderr) == bool(piped)
 
 
 def test_stop_strings(run):
@@ -226,7 +270,8 @@ def test_a_missing_model_or_prompt_is_named(wayra, run):
     assert "JSON object" in run("-p", "Hi", "--chat-template-kwargs", "[1]", status=1).stderr
 
 
-def test_a_chat_on_a_terminal(bin_dir, model):
+def test_a_chat_on_a_terminal(bin_dir, model, tmp_path):
+    (tmp_path / "note.txt").write_text("My cat is called Zorro.")
     keyboard, terminal = pty.openpty()
     command = ["setsid", "--ctty", bin_dir / "wayra", "run", "-m", model, "--temp", "0", "--ignore-eos"]
     chat = subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal, env={"TERM": "xterm"})
@@ -247,6 +292,13 @@ def test_a_chat_on_a_terminal(bin_dir, model):
         assert " cached" not in type_and_expect("\x03", r"reply: .*> ")
         type_and_expect("What is the capital of Italy?\r", "Rome")
         assert " cached" in type_and_expect("\x03", r"reply: .*> ")
+        type_and_expect("/regen\r", "Rome")
+        type_and_expect("\x03", r"reply: .*> ")
+        type_and_expect("/clear\r/read absent.txt\r", r"cannot open .*> ")
+        type_and_expect(f"/read {tmp_path / 'note.txt'}\r", r"\n.*> ")
+        assert "reply:" not in type_and_expect("\x1b[200~Read that.\rWhat is my\x1b[201~", "is my")
+        type_and_expect(" cat's name?\r", "Zorro")
+        type_and_expect("\x03", r"reply: .*> ")
         os.write(keyboard, b"\x04")
         assert chat.wait(60) == 0
     finally:
