@@ -1,7 +1,6 @@
 #include "engine/service.h"
 
 #include <condition_variable>
-#include <deque>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -64,13 +63,6 @@ class Service::Loop {
     return streams;
   }
 
-  std::future<void> run(std::function<void()> work) {
-    const std::scoped_lock lock(mutex_);
-    check_room(1);
-    work_arrived_.notify_one();
-    return jobs_.emplace_back(Job{std::move(work)}).done.get_future();
-  }
-
   ServiceMetrics metrics() const {
     const std::scoped_lock lock(mutex_);
     ServiceMetrics metrics = published_;
@@ -91,7 +83,7 @@ class Service::Loop {
   bool drain(std::chrono::milliseconds grace) {
     std::unique_lock lock(mutex_);
     draining_ = true;
-    if (went_idle_.wait_for(lock, grace, [&] { return !has_work() && !busy_since_; })) return true;
+    if (went_idle_.wait_for(lock, grace, [&] { return channels_.empty() && !busy_since_; })) return true;
     fail_all(kShuttingDown);
     return false;
   }
@@ -104,27 +96,18 @@ class Service::Loop {
     std::optional<Clock::time_point> last_event;
   };
 
-  struct Job {
-    std::function<void()> work;
-    std::promise<void> done;
-  };
-
-  // These three need the mutex.
-  bool has_work() const { return !channels_.empty() || !jobs_.empty(); }
-
+  // These two need the mutex.
   void check_room(size_t count) const {
     if (failure_) throw Unavailable(*failure_);
     if (draining_) throw Unavailable(kShuttingDown);
     const size_t limit = static_cast<size_t>(options_.engine.max_sequences) + options_.max_waiting;
-    if (channels_.size() + jobs_.size() + count > limit) {
+    if (channels_.size() + count > limit) {
       throw QueueFull(fmt::format("the queue is full, with a limit of {} requests; try again later", limit));
     }
   }
 
   void fail_all(const std::string& reason) {
     for (const auto& channel : channels_) channel->fail(reason);
-    for (Job& job : jobs_) job.done.set_exception(std::make_exception_ptr(Unavailable(reason)));
-    jobs_.clear();
   }
 
   void serve() {
@@ -141,20 +124,15 @@ class Service::Loop {
     }
   }
 
-  // Waits until there is any. Runs one job at most, so that jobs and steps take turns.
+  // Waits until there is any.
   bool take_work() {
     std::unique_lock lock(mutex_);
     busy_since_.reset();
-    if (!has_work()) went_idle_.notify_all();
-    work_arrived_.wait(lock, [&] { return stopping_ || has_work(); });
+    if (channels_.empty()) went_idle_.notify_all();
+    work_arrived_.wait(lock, [&] { return stopping_ || !channels_.empty(); });
     if (stopping_) return false;
     busy_since_ = Clock::now();
     auto arrivals = std::exchange(arrivals_, {});
-    std::optional<Job> job;
-    if (!jobs_.empty()) {
-      job = std::move(jobs_.front());
-      jobs_.pop_front();
-    }
     lock.unlock();
 
     for (auto& [request, active] : arrivals) {
@@ -162,17 +140,7 @@ class Service::Loop {
       engine_.submit(id, std::move(request));
       active_.emplace(id, std::move(active));
     }
-    if (job) run_job(*job);
     return true;
-  }
-
-  static void run_job(Job& job) {
-    try {
-      job.work();
-      job.done.set_value();
-    } catch (...) {
-      job.done.set_exception(std::current_exception());
-    }
   }
 
   void step() {
@@ -248,12 +216,11 @@ class Service::Loop {
   std::unordered_map<SequenceId, Active> active_;
   ServiceMetrics totals_;
 
-  // Never held during a step or a job.
+  // Never held during a step.
   mutable std::mutex mutex_;
   std::condition_variable work_arrived_, went_idle_;
   std::unordered_set<std::shared_ptr<Stream::Channel>> channels_;  // of every request that has not ended
   std::vector<std::pair<Request, Active>> arrivals_;
-  std::deque<Job> jobs_;
   ServiceMetrics published_;
   std::optional<Clock::time_point> busy_since_;
   std::optional<std::string> failure_;
@@ -276,7 +243,6 @@ Stream Service::submit(Request request) {
 }
 
 std::vector<Stream> Service::submit(std::vector<Request> requests) { return loop_->submit(std::move(requests)); }
-std::future<void> Service::run(std::function<void()> job) { return loop_->run(std::move(job)); }
 ServiceMetrics Service::metrics() const { return loop_->metrics(); }
 Health Service::health() const { return loop_->health(); }
 bool Service::drain(std::chrono::milliseconds grace) { return loop_->drain(grace); }

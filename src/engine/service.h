@@ -3,8 +3,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <future>
 #include <memory>
 #include <string>
 #include <vector>
@@ -64,7 +62,7 @@ struct ServiceOptions {
   // A `context`, `pages` or `max_sequences` of 0 is chosen to fit the device's free memory.
   EngineOptions engine{.max_sequences = 0, .share_prefixes = true};
   int max_waiting = 1024;                        // requests beyond those that can run at once
-  std::chrono::milliseconds stall_after{60000};  // in one step or job
+  std::chrono::milliseconds stall_after{60000};  // in one step
 };
 
 // The events of one request, for one thread at a time. Dropping it cancels the request. It may outlive the service.
@@ -108,10 +106,6 @@ class Service {
 
   // Takes all or none. Requests with the same prompt compute it once.
   std::vector<Stream> submit(std::vector<Request> requests);
-
-  // Runs `job` on the engine's thread between two steps, where it may use the device. The future holds what it threw.
-  // Throws QueueFull or Unavailable.
-  std::future<void> run(std::function<void()> job);
 
   ServiceMetrics metrics() const;
   Health health() const;

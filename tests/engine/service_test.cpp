@@ -51,6 +51,11 @@ class Gate {
 
   void await_step() { arrived_.acquire(); }
 
+  void pass_step() {
+    passes_.release();
+    await_step();
+  }
+
   void open() {
     open_ = true;
     passes_.release();
@@ -141,7 +146,7 @@ TEST(Service, AStalledEngineStillAnswersAndRefuses) {
   EXPECT_EQ(served.service.health().state, Health::State::stalled);
   EXPECT_THROW(served.service.submit(std::vector<Request>(3, greedy(5, 3))), QueueFull);
   std::vector<Stream> others = served.service.submit(std::vector<Request>(2, greedy(5, 3)));
-  EXPECT_THROW(served.service.run([] {}), QueueFull);
+  EXPECT_THROW(served.service.submit(greedy(5, 3)), QueueFull);
   EXPECT_EQ(served.service.metrics().waiting, 3);
 
   EXPECT_FALSE(served.service.drain(1ms));
@@ -156,24 +161,18 @@ TEST(Service, AClientThatLeavesDuringALongPromptFreesItsPagesAtTheNextStep) {
   std::vector<Stream> streams = served.service.submit({greedy(250, 1, 1), greedy(180, 1, 2)});
   gate.await_step();
   streams.pop_back();
-  // One job runs before each step.
-  std::vector<int> used;
-  const auto watch = [&] { used.push_back(served.service.metrics().used_pages); };
-  served.service.run(watch);
-  std::future<void> second = served.service.run(watch);
+  gate.pass_step();  // the first step has a second queued behind it
+  gate.pass_step();
+  EXPECT_EQ(served.service.metrics().used_pages, 4);
   gate.open();
-  second.get();
-  EXPECT_EQ(used, (std::vector{7, 4}));
   EXPECT_EQ(read_all(streams[0]).finish, Finish::length);
 }
 
 TEST(Service, DrainingFinishesWhatHasBegunAndTakesNoMore) {
   Served served(sized(4, 1));
   std::vector<Stream> streams = served.service.submit({greedy(5, 20), greedy(6, 20)});
-  std::future<void> job = served.service.run([] { fail("its own error"); });
   EXPECT_TRUE(served.service.drain(kPatience));
   for (Stream& stream : streams) EXPECT_EQ(read_all(stream).tokens.size(), 20);
-  EXPECT_THROW(job.get(), Error);
   EXPECT_EQ(served.service.health().state, Health::State::draining);
   EXPECT_THROW(served.service.submit(greedy(5, 1)), Unavailable);
 }
