@@ -48,9 +48,20 @@ TEST(PortableDevice, CountsItsMemoryAndNamesAShortage) {
   EXPECT_EQ(device->allocate(1025)->bytes(), 1025U);
 }
 
-TEST(PortableDevice, RefusesADeviceWhoseGroupsAreTooSmall) {
-  EXPECT_TRUE(fails_saying("idle0 has groups of 64", [] { idle_device({.max_threads = 64}); }));
-  EXPECT_TRUE(fails_saying("16384 bytes of shared", [] { idle_device({.shared_words = 4096}); }));
+TEST(PortableDevice, TakesGroupsOfOneThreadButNotTooLittleSharedMemory) {
+  EXPECT_NO_THROW(idle_device({.max_threads = 1, .shared_words = 256}));
+  EXPECT_TRUE(fails_saying("idle0 has 512 bytes of shared memory", [] { idle_device({.shared_words = 128}); }));
+}
+
+TEST(PortableDevice, CutsAWeightThatOneBufferCannotHold) {
+  const auto device = idle_device({.max_allocation = 1024});
+  const Shape shape{32, 40};
+  const std::vector<std::byte> bytes(byte_size(Type::Q8_0, shape));
+  const auto weight = device->load_weight({"weight", Type::Q8_0, shape, bytes});
+  std::vector<std::pair<int64_t, int64_t>> cuts;
+  for (const auto& [rows, first_row] : parts_of({Layout::dense(Type::Q8_0, shape), weight.get()}))
+    cuts.emplace_back(first_row, rows.shape[1]);
+  EXPECT_EQ(cuts, (decltype(cuts){{0, 16}, {16, 16}, {32, 8}}));
 }
 
 TEST(Launch, FindsNestedAddressesAndNullsTheUnsetOnes) {

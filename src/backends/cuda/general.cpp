@@ -33,7 +33,7 @@ General::General(const Gpu& gpu, std::vector<Launch>& launches, std::function<Bu
     : gpu_(gpu), limits_(limits_of(gpu.multiprocessors)), launches_(launches), reserve_(std::move(reserve)) {}
 
 bool General::supports(const step::Plain& step) {
-  if (step.inputs.empty() || !is_tiled(step.inputs[0])) return portable::supports_general(step, limits_of(1));
+  if (step.inputs.empty() || !is_tiled(step.inputs[0])) return portable::supports_general(step);
   return std::holds_alternative<op::MatMul>(step.op) || step.inputs[0].shape.elements() <= kMostUnpacked;
 }
 

@@ -10,6 +10,7 @@
 #include "backends/cuda/general.h"
 #include "backends/cuda/plain.h"
 #include "backends/cuda/routing.h"
+#include "backends/portable/general/general.h"
 #include "device/axes.h"
 
 namespace wayra::cuda {
@@ -127,17 +128,12 @@ class Lowering {
   // Calls `product` with x and y as dense matrices, which are copies where need be.
   template <class Product>
   static void with_dense(General& copies, const Operand& x, const Operand& y, const Product& product) {
-    const auto matrix = [&](Operand tensor) {
-      const Shape shape{tensor.shape[0], tensor.shape.rows()};
-      if (!tensor.is_dense()) return copies.temporary(Type::F32, shape);
-      static_cast<Layout&>(tensor) = Layout::dense(Type::F32, shape);
+    const auto matrix = [](Operand tensor) {
+      static_cast<Layout&>(tensor) = Layout::dense(Type::F32, {tensor.shape[0], tensor.shape.rows()});
       return tensor;
     };
-    const Operand input = matrix(x);
-    const Operand output = matrix(y);
-    if (!x.is_dense()) copies.lower({op::Copy{}, {x}, input});
-    product(input, output);
-    if (!y.is_dense()) copies.lower({op::Copy{}, {output}, y});
+    const Operand input = matrix(portable::dense_copy(copies, x));
+    portable::write_densely(copies, y, [&](const Operand& output) { product(input, matrix(output)); });
   }
 
   // An ExpertMatMul, or a MatMul in which each token meets every matrix.
@@ -149,12 +145,7 @@ class Lowering {
     ExpertSlots slots{.count = static_cast<int>(y.shape.rows()),
                       .experts = static_cast<int>(plain.inputs[0].shape[2]),
                       .slots_per_input = static_cast<int>(y.shape[1] / x.shape[1])};
-    if (routed) {
-      const Operand& ids = plain.inputs[2];
-      const Operand dense = ids.is_dense() ? ids : copies.temporary(Type::I32, ids.shape);
-      if (!ids.is_dense()) copies.lower({op::Copy{}, {ids}, dense});
-      slots.ids = dense.data<int32_t>();
-    }
+    if (routed) slots.ids = portable::dense_copy(copies, plain.inputs[2]).data<int32_t>();
     const auto product_of = [&](const Operand& input, const Operand& output, int input_stride, int output_stride) {
       slots.input_stride = input_stride, slots.output_stride = output_stride;
       ExpertProduct product{

@@ -19,7 +19,8 @@ class Compiler {
 
  private:
   Kernel build(const portable::Launch& launch) const;
-  Kernel from_binary(const std::vector<std::byte>& binary) const;  // null if the driver refuses it
+  Kernel from_binary(const std::vector<std::byte>& binary,
+                     const std::string& entry) const;  // null if the driver refuses it
   CompiledProgram from_source(std::string_view name, const std::string& source) const;
 
   const Hardware& hardware_;

@@ -35,6 +35,7 @@ struct Call {
   cl_kernel kernel;
   std::string_view name;
   std::vector<uint64_t> words;
+  Memory held_words;  // in their place, on a device with few arguments
   std::vector<cl_mem> buffers;
   std::array<size_t, 3> all_threads, group_threads;
 };
@@ -75,7 +76,10 @@ class OpenClRecording final : public portable::Recording {
 
  private:
   void enqueue(cl_command_queue queue, const Call& call, cl_event* event) const {
-    cl_int status = clSetKernelArg(call.kernel, 0, call.words.size() * sizeof(uint64_t), call.words.data());
+    cl_mem held = call.held_words.get();
+    cl_int status = held != nullptr
+                        ? clSetKernelArg(call.kernel, 0, sizeof(cl_mem), static_cast<const void*>(&held))
+                        : clSetKernelArg(call.kernel, 0, std::span(call.words).size_bytes(), call.words.data());
     for (size_t i = 0; i < call.buffers.size() && status == CL_SUCCESS; ++i)
       status = clSetKernelArg(call.kernel, i + 1, sizeof(cl_mem), static_cast<const void*>(&call.buffers[i]));
     if (status == CL_SUCCESS) {
@@ -131,6 +135,15 @@ class OpenClDriver final : public portable::Driver {
     return transfers_.download(place_of(from), bytes);
   }
 
+  int most_threads(const portable::Launch& launch) override {
+    if (hardware_.takes_ptx) return launch.variant.threads;  // ptxas fits the registers to the size that is required
+    size_t threads = 0;
+    check(clGetKernelWorkGroupInfo(compiler_.kernel_for(launch), hardware_.device, CL_KERNEL_WORK_GROUP_SIZE,
+                                   sizeof threads, &threads, nullptr),
+          info().name, "asking about a kernel");
+    return static_cast<int>(std::min<size_t>(threads, launch.variant.threads));
+  }
+
   std::unique_ptr<portable::Recording> record(std::vector<portable::Launch> launches) override {
     std::vector<Call> calls;
     calls.reserve(launches.size());
@@ -157,6 +170,11 @@ class OpenClDriver final : public portable::Driver {
       call.buffers.push_back(place.buffer);
       call.words[i] = place.offset;
     }
+    if (!hardware_.few_arguments) return call;
+    cl_int status = CL_SUCCESS;
+    call.held_words.reset(clCreateBuffer(context_.get(), CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                                         std::span(call.words).size_bytes(), call.words.data(), &status));
+    check(status, info().name, "allocating memory");
     return call;
   }
 

@@ -33,10 +33,12 @@ bool is_software(cl_device_id device) {
   return (property<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
 }
 
+bool has_narrow_pointers(cl_device_id device) { return property<cl_uint>(device, CL_DEVICE_ADDRESS_BITS) < 64; }
+
 // NVIDIA's OpenCL offers neither sub-groups nor integer dot products, but its compiler takes PTX.
 bool takes_ptx(cl_device_id device) {
   return has_extension(device, "cl_nv_device_attribute_query") &&
-         property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 7;
+         property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 7 && !has_narrow_pointers(device);
 }
 
 // Only a width that a kernel can insist on is of use. PoCL lists thousands, which do not fit the array: its sub-groups
@@ -67,6 +69,34 @@ DeviceInfo describe_device(cl_device_id device, int index) {
           .software = is_software(device)};
 }
 
+// The embedded profile makes the first two optional.
+void require_usable(cl_device_id device, const DeviceInfo& info) {
+  const std::string language = text_property(device, CL_DEVICE_OPENCL_C_VERSION);
+  require(language >= "OpenCL C 1.2" && property<cl_bool>(device, CL_DEVICE_COMPILER_AVAILABLE) != CL_FALSE,
+          "{} ({}) needs a compiler for OpenCL C 1.2, but has '{}'", info.name, info.description, language);
+  require(text_property(device, CL_DEVICE_PROFILE) == "FULL_PROFILE" || has_extension(device, "cles_khr_int64"),
+          "{} ({}) needs 64-bit integers (cles_khr_int64)", info.name, info.description);
+  require(property<cl_bool>(device, CL_DEVICE_ENDIAN_LITTLE) != CL_FALSE, "{} ({}) needs to be little-endian",
+          info.name, info.description);
+}
+
+portable::Limits limits_of(cl_device_id device, const DeviceInfo& info, const DeviceOptions& options) {
+  constexpr size_t kMostThreads = 1024;
+  constexpr cl_ulong kMostSharedBytes = 64 << 10;
+  const size_t threads =
+      std::min({property<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
+                property<std::array<size_t, 16>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)[0], kMostThreads});
+  const cl_ulong shared_bytes = std::min(property<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE), kMostSharedBytes);
+  return {
+      .max_threads = static_cast<int>(std::bit_floor(threads)),
+      .shared_words = static_cast<int>(shared_bytes / 4),
+      .subgroup_width = portable::choose_subgroup_width(info, options.subgroup_width),
+      .compute_units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
+      .max_allocation = property<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE) / kBufferAlignment * kBufferAlignment,
+      .software = info.software,
+      .reads_formats = info.software};
+}
+
 }  // namespace
 
 std::vector<cl_device_id> find_devices() {
@@ -92,32 +122,22 @@ std::vector<cl_device_id> find_devices() {
 Hardware describe_hardware(int index, const DeviceOptions& options) {
   cl_device_id device = find_devices().at(index);
   const DeviceInfo info = describe_device(device, index);
-  const std::string language = text_property(device, CL_DEVICE_OPENCL_C_VERSION);
-  require(language >= "OpenCL C 1.2" && property<cl_bool>(device, CL_DEVICE_COMPILER_AVAILABLE) != CL_FALSE,
-          "{} ({}) needs a compiler for OpenCL C 1.2, but has '{}'", info.name, info.description, language);
-  require(property<cl_uint>(device, CL_DEVICE_ADDRESS_BITS) == 64, "{} ({}) needs 64-bit addresses", info.name,
-          info.description);
-
-  const int width = portable::choose_subgroup_width(info, options.subgroup_width);
+  require_usable(device, info);
+  const portable::Limits limits = limits_of(device, info, options);
+  const int width = limits.subgroup_width;
   const bool intel_subgroups = width > 1 && !takes_ptx(device);
-  constexpr size_t kMostThreads = 1024;
-  constexpr cl_ulong kMostSharedBytes = 64 << 10;
-  const size_t threads = std::min(property<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), kMostThreads);
-  const cl_ulong shared_bytes = std::min(property<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE), kMostSharedBytes);
+  const auto define = [](std::string_view name, bool holds) { return holds ? fmt::format("#define {}\n", name) : ""; };
+  constexpr size_t kFullProfileArgumentBytes = 1024;
   return {.device = device,
           .info = info,
-          .limits = {.max_threads = static_cast<int>(std::bit_floor(threads)),
-                     .shared_words = static_cast<int>(shared_bytes / 4),
-                     .subgroup_width = width,
-                     .compute_units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
-                     .max_allocation = property<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-                     .software = info.software},
+          .limits = limits,
           .compiler = text_property(device, CL_DEVICE_VERSION) + text_property(device, CL_DRIVER_VERSION),
-          .defines =
-              fmt::format("#define SUBGROUP_WIDTH {}\n{}{}{}", width, takes_ptx(device) ? "#define NVIDIA_PTX\n" : "",
-                          intel_subgroups ? "#define INTEL_SUBGROUPS\n" : "",
-                          info.f16_arithmetic ? "#define F16_ARITHMETIC\n" : ""),
-          .attributes = intel_subgroups ? fmt::format("__attribute__((intel_reqd_sub_group_size({})))", width) : ""};
+          .defines = fmt::format("#define SUBGROUP_WIDTH {}\n", width) + define("NVIDIA_PTX", takes_ptx(device)) +
+                     define("INTEL_SUBGROUPS", intel_subgroups) + define("F16_ARITHMETIC", info.f16_arithmetic) +
+                     define("NARROW_POINTERS", has_narrow_pointers(device)),
+          .attributes = intel_subgroups ? fmt::format("__attribute__((intel_reqd_sub_group_size({})))", width) : "",
+          .takes_ptx = takes_ptx(device),
+          .few_arguments = property<size_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE) < kFullProfileArgumentBytes};
 }
 
 }  // namespace wayra::opencl

@@ -20,6 +20,8 @@ struct Hardware {
   std::string compiler;    // its version
   std::string defines;     // that preludes/opencl.cl reads
   std::string attributes;  // of every kernel
+  bool takes_ptx = false;
+  bool few_arguments = false;  // a kernel's parameters do not fit among them, and so lie in a buffer
 };
 
 Hardware describe_hardware(int index, const DeviceOptions& options);

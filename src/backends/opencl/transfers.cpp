@@ -1,13 +1,12 @@
 #include "backends/opencl/transfers.h"
 
-#include <algorithm>
 #include <cstring>
 
 namespace wayra::opencl {
 namespace {
 
 constexpr size_t kStageBytes = size_t{256} << 10;
-constexpr size_t kEnoughStages = 32;  // beyond which a copy waits for an earlier one
+constexpr int kEnoughStages = 32;  // beyond which a copy waits for an earlier one
 
 bool has_ended(const Event& event) {
   cl_int state = CL_COMPLETE;
@@ -32,15 +31,9 @@ struct Transfers::Stage {
 };
 
 std::shared_ptr<Transfers::Stage> Transfers::idle_stage() {
-  const bool waits = stages_.size() >= kEnoughStages;
-  const auto found = std::ranges::find_if(
-      stages_, [&](const auto& stage) { return stage.use_count() == 1 && (waits || has_ended(stage->copied)); });
-  if (found != stages_.end()) {
-    std::rotate(found, found + 1, stages_.end());  // the oldest stay first
-    if (stages_.back()->copied) await(stages_.back()->copied, device_);
-    return stages_.back();
-  }
-  auto stage = std::make_shared<Stage>();
+  auto stage = stages_.take(kEnoughStages, [](const Stage& one) { return has_ended(one.copied); });
+  if (stage->copied) await(stage->copied, device_);
+  if (stage->data != nullptr) return stage;
   clRetainCommandQueue(queue_);
   stage->queue.reset(queue_);
   cl_int status = CL_SUCCESS;
@@ -49,7 +42,7 @@ std::shared_ptr<Transfers::Stage> Transfers::idle_stage() {
   stage->data = static_cast<std::byte*>(clEnqueueMapBuffer(
       queue_, stage->pinned.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, kStageBytes, 0, nullptr, nullptr, &status));
   check(status, device_, "mapping host memory");
-  return stages_.emplace_back(std::move(stage));
+  return stage;
 }
 
 void Transfers::upload(Place to, std::span<const std::byte> bytes) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/opencl/api.h"
+#include "backends/portable/stage_pool.h"
 
 namespace wayra::opencl {
 
@@ -34,7 +35,7 @@ class Transfers {
   std::string device_;
   cl_context context_;
   cl_command_queue queue_;
-  std::vector<std::shared_ptr<Stage>> stages_;
+  portable::StagePool<Stage> stages_;
 };
 
 }  // namespace wayra::opencl

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/portable/general/general.h"
 #include "backends/portable/general/plans.h"
 #include "backends/portable/kernels/attention.h"
 #include "backends/portable/kernels/cooperative/cooperative.h"
@@ -107,7 +108,7 @@ void launch_decode(Planner& planner, AttentionParameters p, const Mode& mode) {
   constexpr int kMostSplits = 64;
   const Limits& limits = planner.limits();
   const int heads = limits.software ? kMaxGroupHeads : std::min<int>(std::bit_ceil<unsigned>(p.share), kMaxGroupHeads);
-  const int threads = limits.software ? kLeastThreads : std::min(limits.max_threads, 256);
+  const int threads = limits.software ? kSmallGroup : std::min(limits.max_threads, 256);
   const int groups = count_head_groups(p, heads);
   p.splits = std::clamp(2 * limits.compute_units / (groups * (mode.deterministic ? 1 : p.sequences)), 1, kMostSplits);
   if (p.splits > 1)
@@ -117,7 +118,7 @@ void launch_decode(Planner& planner, AttentionParameters p, const Mode& mode) {
       2 * kMaxGroupHeads + std::max(heads * (threads + 2 * kPageKeys) + prepared_words(p, heads, limits), 9 * threads);
   planner.launch({"attention_decode", threads, words, {halves, heads, halves && !limits.software ? 4 : 1}},
                  {p.splits, groups, p.tokens}, p);
-  if (p.splits > 1) planner.launch({"attention_merge", kLeastThreads}, {p.heads, p.tokens, 1}, p);
+  if (p.splits > 1) planner.launch({"attention_merge", kSmallGroup}, {p.heads, p.tokens, 1}, p);
 }
 
 // Returns false, having done nothing, where the device or the caches do not suit it.
@@ -181,6 +182,32 @@ Placed launch_prepare(Planner& planner, AttentionParameters p, const step::SelfA
   return queries;
 }
 
+bool has_room_for_tiles(const Limits& limits) { return limits.allows(kSmallGroup, 8192); }
+
+// The step as its plain ops.
+void plan_unfused(Planner& planner, const step::SelfAttention& step, const Mode& mode) {
+  const Sequences<Operand>& sequences = step.sequences;
+  const auto prepared = [&](Operand x, const std::optional<step::ScaledNorm>& norm) {
+    if (norm) {
+      const Operand normed = as_operand(make_temporary(planner, Type::F32, x.shape));
+      plan_normalize(planner, {*norm, dense_copy(planner, x), normed});
+      x = normed;
+    }
+    if (!step.rope) return x;
+    const Placed turned = make_temporary(planner, Type::F32, x.shape);
+    plan(planner, step.rope->op, {x, sequences.positions, step.rope->frequencies}, turned);
+    return as_operand(turned);
+  };
+  plan(planner, op::CacheAppend{}, {prepared(step.k, step.k_norm), step.slots}, step.key_cache);
+  plan(planner, op::CacheAppend{}, {step.v, step.slots}, step.value_cache);
+  step::Plain attention{step.op,
+                        {prepared(step.q, step.q_norm), step.key_cache, step.value_cache, sequences.positions,
+                         sequences.row_starts, sequences.page_starts, sequences.pages},
+                        step.output};
+  if (step.sinks) attention.inputs.push_back(*step.sinks);
+  plan_general(planner, attention, mode.deterministic);
+}
+
 }  // namespace
 
 bool supports_attention(const step::SelfAttention& step) {
@@ -189,6 +216,7 @@ bool supports_attention(const step::SelfAttention& step) {
 }
 
 void plan_attention(Planner& planner, const step::SelfAttention& step, const Mode& mode) {
+  if (!has_room_for_tiles(planner.limits())) return plan_unfused(planner, step, mode);
   AttentionParameters plain = parameters_of(attended_of(step));
   AttentionParameters whole = plain;
   whole.q = source_of(step.q, step.q_norm);
@@ -213,8 +241,8 @@ void plan_attention(Planner& planner, const step::SelfAttention& step, const Mod
   launch_attention(planner, plain, mode);
 }
 
-bool supports_attention(const step::Plain& step) {
-  return std::holds_alternative<op::Attention>(step.op) && fits(attended_of(step));
+bool supports_attention(const step::Plain& step, const Limits& limits) {
+  return std::holds_alternative<op::Attention>(step.op) && has_room_for_tiles(limits) && fits(attended_of(step));
 }
 
 void plan_attention(Planner& planner, const step::Plain& step, const Mode& mode) {

@@ -47,8 +47,7 @@ class Heap {
 
 class Memory final : public Buffer {
  public:
-  Memory(Heap& heap, size_t bytes, bool is_weight = false)
-      : Buffer(std::bit_cast<std::byte*>(heap.take(bytes)), bytes, is_weight), heap_(heap) {}
+  Memory(Heap& heap, size_t bytes) : Buffer(std::bit_cast<std::byte*>(heap.take(bytes)), bytes, false), heap_(heap) {}
   ~Memory() override { heap_.give_back(address_of(*this), bytes()); }
 
  private:
@@ -85,7 +84,10 @@ class PortableDevice final : public Device {
  public:
   PortableDevice(std::unique_ptr<Driver> driver, const DeviceOptions& options)
       : driver_(std::move(driver)), options_(options), limits_(driver_->limits()), heap_(*driver_) {
-    if (options.baseline_gpu) limits_.software = false;
+    if (options.baseline_gpu) limits_.software = limits_.reads_formats = false;
+    constexpr int kWordsOfThread = 8;  // with which the kernels that take groups of any size have enough
+    limits_.max_threads =
+        std::min<int>(limits_.max_threads, std::bit_floor<unsigned>(limits_.shared_words / kWordsOfThread));
   }
 
   DeviceInfo info() const override {
@@ -97,10 +99,8 @@ class PortableDevice final : public Device {
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return std::make_unique<Memory>(heap_, bytes); }
 
   std::unique_ptr<Buffer> load_weight(const HostTensor& matrix) override {
-    auto memory = std::make_unique<Memory>(heap_, WeightLayout(matrix.type, matrix.shape).bytes(), true);
     if (!pool_) pool_ = std::make_unique<ThreadPool>(options_.threads);
-    repack(matrix, *pool_, [&](size_t offset, std::span<const std::byte> bytes) { upload(*memory, offset, bytes); });
-    return memory;
+    return portable::load_weight(matrix, *this, limits_.max_allocation, *pool_);
   }
 
   void upload(Buffer& buffer, size_t offset, std::span<const std::byte> bytes) override {
@@ -120,10 +120,12 @@ class PortableDevice final : public Device {
       return lower(program, limits_, options_.deterministic, workspace_ ? address_of(*workspace_) : Address{0});
     };
     LoweredProgram result = lowered();
+    while (narrows_groups(result.launches)) result = lowered();
     if (const size_t had = workspace_ ? workspace_->bytes() : 0; result.workspace_bytes > had) {
       workspace_.reset();
       // Growing by half at least bounds what the older workspaces add up to.
-      workspace_ = std::make_shared<Memory>(heap_, std::max(result.workspace_bytes, had * 3 / 2));
+      const size_t roomy = std::min(had * 3 / 2, limits_.max_allocation);
+      workspace_ = std::make_shared<Memory>(heap_, std::max(result.workspace_bytes, roomy));
       result = lowered();
     }
     return std::make_unique<PortableExecutable>(*driver_, std::move(result), program.steps.size(), workspace_);
@@ -133,13 +135,15 @@ class PortableDevice final : public Device {
     constexpr int kTrials = 3;
     const Limits& limits = driver_->limits();
     const size_t most_bytes = size_t{limits.software ? 128U : 2048U} << 20;
-    const int threads = std::min(limits.max_threads, 256);
+    const int threads = std::min(limits_.max_threads, 256);
     const i64 group_bytes = i64{threads} * kReadsOfThread * 16;
     const i64 groups =
         std::max<i64>(std::min({most_bytes, limits.max_allocation, heap_.free_bytes() / 2}) / group_bytes, 1);
     const Memory zeros(heap_, groups * group_bytes);
-    const auto recording = driver_->record(
-        {make_launch({"read_memory", threads}, spread(groups), ReadMemoryParameters{address_of(zeros), groups})});
+    std::vector launches{
+        make_launch({"read_memory", threads}, spread(groups), ReadMemoryParameters{address_of(zeros), groups})};
+    if (narrows_groups(launches)) return measure_bandwidth();
+    const auto recording = driver_->record(std::move(launches));
     double best = 0;
     for (int i = 0; i < kTrials; ++i)
       best = std::max(best, static_cast<double>(zeros.bytes()) / recording->profile()[0]);
@@ -147,6 +151,17 @@ class PortableDevice final : public Device {
   }
 
  private:
+  // True if a kernel cannot have the threads that it was planned with. No later plan then has as many.
+  bool narrows_groups(std::span<const Launch> launches) {
+    for (const Launch& launch : launches) {
+      const int most = std::max(driver_->most_threads(launch), 1);
+      if (most >= launch.variant.threads) continue;
+      limits_.max_threads = static_cast<int>(std::bit_floor<unsigned>(most));
+      return true;
+    }
+    return false;
+  }
+
   std::unique_ptr<Driver> driver_;
   DeviceOptions options_;
   Limits limits_;
@@ -159,9 +174,8 @@ class PortableDevice final : public Device {
 
 std::unique_ptr<Device> make_device(std::unique_ptr<Driver> driver, const DeviceOptions& options) {
   const Limits& limits = driver->limits();
-  require(limits.max_threads >= kLeastThreads && limits.shared_words >= kLeastSharedWords,
-          "{} has groups of {} threads with {} bytes of shared memory, but {} and {} are needed; use -dev cpu",
-          driver->info().name, limits.max_threads, limits.shared_words * 4, kLeastThreads, kLeastSharedWords * 4);
+  require(limits.shared_words >= kLeastSharedWords, "{} has {} bytes of shared memory, but {} are needed; use -dev cpu",
+          driver->info().name, limits.shared_words * 4, kLeastSharedWords * 4);
   return std::make_unique<PortableDevice>(std::move(driver), options);
 }
 

@@ -44,6 +44,9 @@ class Driver {
   virtual void upload(Address to, std::span<const std::byte> bytes) = 0;
   virtual std::future<std::vector<std::byte>> download(Address from, size_t bytes) = 0;
 
+  // The threads that a group of this variant can have, which may be fewer than the device's limit.
+  virtual int most_threads(const Launch& launch) { return launch.variant.threads; }
+
   // Compiles the variants that are new. There is at least one launch.
   virtual std::unique_ptr<Recording> record(std::vector<Launch> launches) = 0;
 };

@@ -13,18 +13,21 @@
 
 namespace wayra::portable {
 
-inline constexpr int kLeastThreads = 128;
-inline constexpr int kLeastSharedWords = 8192;
+inline constexpr int kLeastSharedWords = 256;  // OpenCL's embedded profile promises no more
+inline constexpr int kSmallGroup = 128;        // threads that the tiled kernels need
 
 // What a device allows, and what makes it fast.
 struct Limits {
-  int max_threads = 256;      // in a group; a power of two, and at least kLeastThreads
+  int max_threads = 256;      // in a group; a power of two
   int shared_words = 8192;    // of 32 bits, for a group; at least kLeastSharedWords
   int subgroup_width = 1;     // that kernels run at: a power of two up to 64, and 1 without sub-groups
   int compute_units = 1;      // multiprocessors, or cores
   size_t max_allocation = 0;  // in bytes
   bool software = false;      // threads of a group take turns on one core, so barriers are dear
   bool cooperative_matrix = false;
+  bool reads_formats = false;  // one variant serves every weight format, which is slower to run and quicker to compile
+
+  bool allows(int threads, int words) const { return threads <= max_threads && words <= shared_words; }
 };
 
 inline constexpr int kMaxConstants = 24;
@@ -37,7 +40,7 @@ using Groups = std::array<int, 3>;
 // What is compiled together. OpenCL and Vulkan compile each one when it is first used, so there should be few.
 struct Variant {
   std::string_view kernel;  // the name of a file in kernels/, less ".kernel"; a literal
-  int threads = 0;          // in a group: a multiple of 64, or of the sub-group width
+  int threads = 0;          // in a group: a power of two
   int shared_words = 0;
   Constants constants{};  // of the kernel's SPECIALIZED(index, name)
 

@@ -21,14 +21,15 @@ bool supports_sample(const step::Plain& step) {
 }
 
 void plan_sample(Planner& planner, const step::Plain& step) {
-  static_assert(kMaxDeviceTopK == kSampleThreads && kInvalidLogits == -1);
+  static_assert(kMaxDeviceTopK == kSampleTopK && kInvalidLogits == -1);
   const Operand& logits = step.inputs[0];
   const auto rows = static_cast<int>(logits.shape[1]);
-  const Variant variant{"sample", kSampleThreads, kSampleSharedWords};
+  const int threads = std::min(planner.limits().max_threads, kSampleThreads);
+  const Variant variant{"sample", threads, kSampleTopK + std::max(2 * (threads + kSampleLanes), kSampleTopK)};
   SampleParameters sample{view_of(logits), view_of(step.inputs[1]), view_of(step.output),
-                          planner.workspace(sizeof(uint64_t) * kSampleThreads * rows),
-                          static_cast<int>(ceil_div<int64_t>(logits.shape[0], kSampleThreads))};
-  planner.launch(variant, {kSampleThreads, rows, 1}, sample);
+                          planner.workspace(sizeof(uint64_t) * threads * rows),
+                          static_cast<int>(ceil_div<int64_t>(logits.shape[0], threads))};
+  planner.launch(variant, {threads, rows, 1}, sample);
   sample.draws = 1;
   planner.launch(variant, {1, rows, 1}, sample);
 }
@@ -38,12 +39,12 @@ struct Support {
 
   bool operator()(const step::Plain& step) const {
     if (reads_weight(step)) return supports_weight_op(step);
-    return std::holds_alternative<op::Sample>(step.op) ? supports_sample(step) : supports_general(step, limits);
+    return std::holds_alternative<op::Sample>(step.op) ? supports_sample(step) : supports_general(step);
   }
   bool operator()(const step::Linear& step) const { return supports_linear(step); }
   bool operator()(const step::SelfAttention& step) const { return supports_attention(step); }
   bool operator()(const step::Normalize& /*step*/) const { return true; }
-  bool operator()(const step::Experts& step) const { return supports_experts(step); }
+  bool operator()(const step::Experts& step) const { return supports_experts(step, limits); }
   bool operator()(const auto& /*step*/) const { return false; }
 };
 
@@ -78,7 +79,7 @@ class Lowering final : public Planner {
   void plan(const step::Plain& step) {
     if (reads_weight(step)) return plan_weight_op(*this, step, mode_);
     if (std::holds_alternative<op::Sample>(step.op)) return plan_sample(*this, step);
-    if (supports_attention(step)) return plan_attention(*this, step, mode_);
+    if (supports_attention(step, limits_)) return plan_attention(*this, step, mode_);
     plan_general(*this, step, mode_.deterministic);
   }
   void plan(const step::Linear& step) { plan_linear(*this, step, mode_); }

@@ -14,6 +14,7 @@ struct LoweredProgram {
   size_t workspace_bytes = 0;
 };
 
+// It does not depend on Limits::max_threads, which may be lowered afterwards.
 bool is_supported(const Step& step, const Limits& limits);
 
 // The launches are of use only if `workspace` has the bytes that the result asks for.

@@ -17,11 +17,17 @@ namespace {
 
 using Targets = std::span<const Product::Target>;
 
+enum class Method : uint8_t { dots, matvec, matmul, cooperative };
+
+// The least that the kernels need.
+constexpr int kMatvecThreads = 64;
+constexpr int kMatvecWords = kMaxMatvecTokens * kBlockColumns;
+constexpr int kMatmulWords = kRunColumns * kSmallGroup;
+
 Type type_of(const Product::Target& target) { return target.projection.weight.type; }
 int64_t rows_of(const Product::Target& target) { return target.projection.weight.shape[1]; }
 int64_t matrices_of(const Product& product) { return product.targets[0].projection.weight.shape[2]; }
 int64_t batches_of(const Product& product) { return product.targets[0].output.shape[2]; }
-Format format_of(Type type) { return WeightLayout(type, {}).format; }
 
 bool is_aligned(const Placed& x) {
   const auto stride = [&](int axis) { return x.shape[axis] == 1 ? 0 : x.strides[axis]; };
@@ -34,15 +40,6 @@ bool suits_matvec(const Product& product, const Limits& limits, const Mode& mode
   const int64_t tokens = product.x.shape[1];
   if (product.ids) return tokens == 1 || tokens * batches_of(product) < 4 * matrices_of(product);
   return tokens <= (limits.software || limits.cooperative_matrix ? 8 : 32);
-}
-
-// An operand in the workspace, for a plan that takes a step.
-Operand as_operand(const Placed& x) {
-  struct Origin final : Buffer {
-    Origin() : Buffer(nullptr, 0, false) {}
-  };
-  static Origin origin;
-  return {x, &origin, x.data.bits};
 }
 
 // Leaves an input that the kernel can read, and a norm only if it can apply it.
@@ -111,18 +108,18 @@ int count_stripes(const Product& product, Targets targets, int height) {
 Launch matvec_launch(const Limits& limits, const Product& product, Targets targets, const Mode& mode) {
   ProductParameters parameters = parameters_of(product, targets);
   if (product.ids) parameters.ids = product.ids->data;
-  Variant variant{"matvec", limits.software ? 64 : std::min(limits.max_threads, 256)};
-  for (const auto& target : targets) {
-    const Format format = format_of(type_of(target));
-    set_format(format, variant.constants, type_of(target) == type_of(targets[0]) ? 0 : kFormatConstants);
-  }
+  Variant variant{"matvec", limits.software ? kMatvecThreads : std::min(limits.max_threads, 256)};
+  for (const auto& target : targets)
+    set_format(limits, type_of(target), variant.constants,
+               type_of(target) == type_of(targets[0]) ? 0 : kFormatConstants);
   const bool floats = is_float(type_of(targets[0]));
   const int tokens = parameters.tokens > 1 && !product.ids && !mode.deterministic ? kMaxMatvecTokens : 1;
   variant.constants[10] = tokens;
   variant.constants[11] = floats || limits.software ? 0 : 4;
 
   const int teams = variant.threads / kTileRows;
-  const int block_words = tokens * (kBlockColumns / kStagedColumns) * (floats ? kStagedColumns : kStagedWords);
+  const int block_words =
+      tokens * (kBlockColumns / kStagedColumns) * (floats || limits.reads_formats ? kStagedColumns : kStagedWords);
   parameters.chunk_blocks = std::min<int>(teams, std::bit_floor<unsigned>(limits.shared_words / block_words));
   variant.shared_words = std::max(parameters.chunk_blocks * block_words, 2 * tokens * variant.threads);
 
@@ -137,6 +134,15 @@ Launch matvec_launch(const Limits& limits, const Product& product, Targets targe
   return make_launch(variant, {groups(slices), ceil_div(parameters.tokens, tokens), parameters.batches}, parameters);
 }
 
+Launch dots_launch(const Limits& limits, const Product& product, Targets targets) {
+  ProductParameters parameters = parameters_of(product, targets);
+  if (product.ids) parameters.ids = product.ids->data;
+  Variant variant{"weight_dots", std::min(limits.max_threads, kMatvecThreads)};
+  set_format(limits, type_of(targets[0]), variant.constants);
+  const int groups = std::min(ceil_div(count_stripes(product, targets, 4), variant.threads), kMaxGroups);
+  return make_launch(variant, {groups, parameters.tokens, parameters.batches}, parameters);
+}
+
 // Each expert's last tile may be all but empty.
 int count_token_tiles(const Product& product, int side) {
   if (!product.ids) return static_cast<int>(ceil_div<int64_t>(product.x.shape[1], side));
@@ -147,7 +153,7 @@ int count_token_tiles(const Product& product, int side) {
 int choose_side(const Product& product, Targets targets, const Limits& limits) {
   constexpr int kSmall = 64;
   constexpr int kLarge = 128;
-  if (limits.software || limits.max_threads < 2 * kLarge) return kSmall;
+  if (limits.software || !limits.allows(2 * kLarge, 2 * kRunColumns * kLarge)) return kSmall;
   if (product.ids) return product.ids->shape.elements() >= kLarge * matrices_of(product) ? kLarge : kSmall;
   const int64_t groups = int64_t{count_token_tiles(product, kLarge)} * batches_of(product) *
                          count_stripes(product, targets, product.gated ? kLarge / 2 : kLarge);
@@ -171,7 +177,7 @@ Launch matmul_launch(Planner& planner, Product& product, Targets targets) {
   parameters.order = product.order;
   parameters.tiles = product.tiles;
   Variant variant{"matmul", 2 * side, 2 * kRunColumns * side};
-  set_format(format_of(type_of(targets[0])), variant.constants, 0);
+  set_format(planner.limits(), type_of(targets[0]), variant.constants);
   variant.constants[5] = planner.limits().software ? 1 : 8;
   return make_launch(variant,
                      {count_token_tiles(product, side), count_stripes(product, targets, side >> parameters.gated),
@@ -209,7 +215,7 @@ Placed pack_input(Planner& planner, const Product& product) {
   const Shape& shape = product.x.shape;
   const int64_t words = count_steps(product) * kStepColumns / 2 + kPackedTailBytes / 4;
   const Placed packed = make_temporary(planner, Type::F32, {words, shape[2], shape[1]});
-  const int threads = planner.limits().software ? kLeastThreads : 256;
+  const int threads = planner.limits().software ? kSmallGroup : 256;
   planner.launch({"cooperative/pack", threads, threads}, {static_cast<int>(shape[1]), static_cast<int>(shape[2]), 1},
                  PackParameters{parameters_of(product, Targets(product.targets).first(1)), packed.data});
   return {{Type::F32, shape, {1, packed.strides[2], packed.strides[1], 0}}, packed.data};
@@ -240,7 +246,7 @@ void launch_cooperative(Planner& planner, const Product& product, int side, int 
     }
     // Sub-groups of 32 are best with 128 sums to a thread. Others have fewer registers.
     Variant variant{"cooperative/product", width == 16 || width == 64 ? 256 : 128, cooperative_words(side)};
-    set_format(format_of(type_of(targets[0])), variant.constants, 0);
+    set_format(planner.limits(), type_of(targets[0]), variant.constants);
     variant.constants[5] = side;
     const Groups groups{count_token_tiles(product, side),
                         count_stripes(product, targets, kGroupRows >> parameters.gated),
@@ -272,8 +278,8 @@ void plan_split(Planner& planner, const Product& product, int side, int splits) 
     parameters.x_token_stride = sums.strides[1];
     parameters.x_batch_stride = sums.strides[2];
     parameters.batches = static_cast<int>(sums.shape[2]);
-    Launch launch = make_launch({"cooperative/join", kLeastThreads},
-                                {ceil_div(parameters.a.rows, 4 * kLeastThreads), parameters.tokens, 1}, parameters);
+    Launch launch = make_launch({"cooperative/join", kSmallGroup},
+                                {ceil_div(parameters.a.rows, 4 * kSmallGroup), parameters.tokens, 1}, parameters);
     launch.independent = i > 0;
     planner.emit(std::move(launch));
   }
@@ -291,28 +297,71 @@ void plan_cooperative(Planner& planner, Product& product, const Mode& mode) {
   launch_cooperative(planner, packed, side, 0);
 }
 
+Method choose_method(const Product& product, const Limits& limits, const Mode& mode) {
+  if (!limits.allows(kMatvecThreads, kMatvecWords)) return Method::dots;
+  if (suits_matvec(product, limits, mode) || !limits.allows(kSmallGroup, kMatmulWords) ||
+      (product.ids && matrices_of(product) > kMaxExperts)) {
+    return Method::matvec;
+  }
+  return suits_cooperative(product, limits) ? Method::cooperative : Method::matmul;
+}
+
+void launch_product(Planner& planner, Product& product, Method method, const Mode& mode) {
+  if (method == Method::cooperative) return plan_cooperative(planner, product, mode);
+  for (Targets rest = product.targets; !rest.empty();) {
+    const Targets targets = rest.first(count_compatible(rest, method == Method::matvec));
+    Launch launch = method == Method::matvec   ? matvec_launch(planner.limits(), product, targets, mode)
+                    : method == Method::matmul ? matmul_launch(planner, product, targets)
+                                               : dots_launch(planner.limits(), product, targets);
+    launch.independent = rest.size() < product.targets.size();
+    planner.emit(std::move(launch));
+    rest = rest.subspan(targets.size());
+  }
+}
+
+// What `target` is for one part of its weight.
+Product::Target part_of(Planner& planner, Product::Target target, const WeightPart& part) {
+  const auto cut = [&](Placed x) {
+    x.data = x.data + i64{sizeof(float)} * part.first_row;
+    x.shape[0] = part.rows.shape[1];
+    return x;
+  };
+  auto& [weight, bias] = target.projection;
+  weight = part.rows;
+  if (bias) bias = dense_copy(planner, as_operand(cut(*bias)));
+  target.output = cut(target.output);
+  return target;
+}
+
+void launch_in_parts(Planner& planner, Product& product, Method method, const Mode& mode) {
+  const Product whole = product;
+  for (size_t i = 0; i < whole.targets.size(); i += whole.gated ? 2 : 1) {
+    const std::vector<WeightPart> parts = parts_of(whole.targets[i].projection.weight);
+    const std::vector<WeightPart> ups = whole.gated ? parts_of(whole.targets[1].projection.weight) : parts;
+    for (size_t j = 0; j < parts.size(); ++j) {
+      product.targets = {part_of(planner, whole.targets[i], parts[j])};
+      if (whole.gated) product.targets.push_back(part_of(planner, whole.targets[1], ups[j]));
+      if (whole.residual.bits != Address::kUnset)
+        product.residual = whole.residual + i64{sizeof(float)} * parts[j].first_row;
+      launch_product(planner, product, method, mode);
+    }
+  }
+  product.targets = whole.targets;
+  product.residual = whole.residual;
+}
+
 }  // namespace
 
 bool fits_products(const Operand& weight, int64_t tokens) {
-  constexpr int64_t kMaxRows = int64_t{1} << 19;  // three of which are not too many groups
   constexpr int64_t kMaxColumns = int64_t{1} << 24;
-  return is_loaded(weight) && weight.shape[0] <= kMaxColumns && weight.shape[1] <= kMaxRows && tokens <= kMaxGroups;
+  return is_loaded(weight) && weight.shape[0] <= kMaxColumns && tokens <= kMaxGroups;
 }
 
 void plan_product(Planner& planner, Product& product, const Mode& mode) {
-  const bool matvec =
-      suits_matvec(product, planner.limits(), mode) || (product.ids && matrices_of(product) > kMaxExperts);
-  const bool cooperative = !matvec && suits_cooperative(product, planner.limits());
-  prepare_input(planner, product, matvec || cooperative);
-  if (cooperative) return plan_cooperative(planner, product, mode);
-  for (Targets rest = product.targets; !rest.empty();) {
-    const size_t count = count_compatible(rest, matvec);
-    Launch launch = matvec ? matvec_launch(planner.limits(), product, rest.first(count), mode)
-                           : matmul_launch(planner, product, rest.first(count));
-    launch.independent = rest.size() < product.targets.size();
-    planner.emit(std::move(launch));
-    rest = rest.subspan(count);
-  }
+  const Method method = choose_method(product, planner.limits(), mode);
+  prepare_input(planner, product, method == Method::matvec || method == Method::cooperative);
+  const auto is_whole = [](const Product::Target& target) { return parts_of(target.projection.weight).size() == 1; };
+  (std::ranges::all_of(product.targets, is_whole) ? launch_product : launch_in_parts)(planner, product, method, mode);
 }
 
 }  // namespace wayra::portable

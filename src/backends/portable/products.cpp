@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "backends/portable/general/plans.h"
+#include "backends/portable/general/general.h"
+#include "backends/portable/general/walks.h"
 #include "backends/portable/kernels/experts.h"
 #include "backends/portable/kernels/products.h"
 #include "backends/portable/weights.h"
@@ -22,21 +23,18 @@ Placed tokens_first(Placed x) {
   return x;
 }
 
-Placed dense_copy(Planner& planner, const Placed& x) {
-  if (x.is_dense()) return x;
-  const Placed copy = make_temporary(planner, x.type, x.shape);
-  plan(planner, op::Copy{}, {x}, copy);
-  return copy;
-}
-
 void plan_rows(Planner& planner, const step::Plain& step) {
-  const Operand& table = step.inputs[0];
-  const WeightRowsParameters rows{make_walk(step.output.shape, ceil_div<int64_t>(table.shape[0], kRunColumns)),
-                                  address_of(table), view_of(step.inputs[1]), view_of(step.output),
-                                  static_cast<int>(table.shape[1])};
-  Grid grid = grid_for(planner.limits(), "weight_rows", rows.walk, 0);
-  set_format(WeightLayout(table.type, {}).format, grid.variant.constants, 0);
-  planner.launch(grid.variant, grid.groups, rows);
+  for (const auto& [table, first_row] : parts_of(step.inputs[0])) {
+    const WeightRowsParameters rows{make_walk(step.output.shape, ceil_div<int64_t>(table.shape[0], kRunColumns)),
+                                    address_of(table),
+                                    view_of(step.inputs[1]),
+                                    view_of(step.output),
+                                    static_cast<int>(first_row),
+                                    static_cast<int>(table.shape[1])};
+    Grid grid = grid_for(planner.limits(), "weight_rows", rows.walk, 0);
+    set_format(planner.limits(), table.type, grid.variant.constants);
+    planner.launch(grid.variant, grid.groups, rows);
+  }
 }
 
 // A product has one axis of batches, so the last axis is a loop over parts of x, of the output and of the stack.
@@ -62,6 +60,9 @@ bool fits_experts(const Operand& stack, int64_t used, int64_t tokens) {
   return fits_products(stack, tokens) && used <= kMaxGroups && used * tokens <= kMaxUsed * kMaxGroups;
 }
 
+int expert_threads(const Limits& limits) { return std::min(limits.max_threads, kExpertThreads); }
+int routing_words(const Limits& limits) { return std::min(limits.shared_words, 2 * kMaxExperts); }
+
 // Returns the ids and the weights.
 std::pair<Placed, Address> plan_routing(Planner& planner, const step::Experts& step, Product& product,
                                         const Mode& mode) {
@@ -74,7 +75,8 @@ std::pair<Placed, Address> plan_routing(Planner& planner, const step::Experts& s
   const Placed weights = make_temporary(planner, Type::F32, ids.shape);
   product.targets = {{router.logits, logits}};
   plan_product(planner, product, mode);
-  planner.launch({"route", kExpertThreads, 2 * kMaxExperts}, {static_cast<int>(tokens), 1, 1},
+  planner.launch({"route", expert_threads(planner.limits()), routing_words(planner.limits())},
+                 {static_cast<int>(tokens), 1, 1},
                  RouteParameters{logits.data, ids.data, weights.data, static_cast<int>(logits.shape[0]), router.used});
   return {ids, weights.data};
 }
@@ -99,13 +101,16 @@ void plan_linear(Planner& planner, const step::Linear& step, const Mode& mode) {
   plan_product(planner, product, mode);
 }
 
-bool supports_experts(const step::Experts& step) {
+bool supports_experts(const step::Experts& step, const Limits& limits) {
   const int64_t tokens = step.input.shape[1];
   const auto* router = std::get_if<step::Experts::Router>(&step.routing);
   const int64_t used = router != nullptr ? router->used : std::get<step::Experts::Choice>(step.routing).ids.shape[0];
-  if (router != nullptr &&
-      (!fits_products(router->logits.weight, tokens) || router->logits.weight.shape[1] > kMaxExperts))
-    return false;
+  if (router != nullptr) {
+    const int64_t experts = router->logits.weight.shape[1];
+    if (!fits_products(router->logits.weight, tokens) || experts > kMaxExperts ||
+        experts + used > routing_words(limits))
+      return false;
+  }
   return step.gate.weight.type == step.up.weight.type && step.gate.weight.shape[2] == step.down.weight.shape[2] &&
          fits_experts(step.gate.weight, used, tokens) && is_loaded(step.up.weight) &&
          fits_experts(step.down.weight, used, tokens);
@@ -133,8 +138,9 @@ void plan_experts(Planner& planner, const step::Experts& step, const Mode& mode)
                .order = product.order,
                .tiles = product.tiles};
   plan_product(planner, down, mode);
-  planner.launch({"mix_experts", kExpertThreads},
-                 {static_cast<int>(ceil_div<int64_t>(count, kExpertThreads)), static_cast<int>(tokens), 1},
+  const int threads = expert_threads(planner.limits());
+  planner.launch({"mix_experts", threads},
+                 {static_cast<int>(ceil_div<int64_t>(count, threads)), static_cast<int>(tokens), 1},
                  MixExpertsParameters{results.data, weights, address_of(step.residual), address_of(step.output),
                                       static_cast<int>(count), static_cast<int>(used)});
 }
@@ -150,18 +156,16 @@ bool supports_weight_op(const step::Plain& step) {
 void plan_weight_op(Planner& planner, const step::Plain& step, const Mode& mode) {
   if (std::holds_alternative<op::GetRows>(step.op)) return plan_rows(planner, step);
   const Operand& weight = step.inputs[0];
-  const bool scattered = step.output.strides[0] != 1 && step.output.shape[0] > 1;
-  const Placed output = scattered ? make_temporary(planner, Type::F32, step.output.shape) : Placed(step.output);
-  if (std::holds_alternative<op::MatMul>(step.op)) {
-    plan_matmul(planner, weight, step.inputs[1], output, mode);
-  } else {
+  const auto multiply = [&](const Operand& output) {
+    if (std::holds_alternative<op::MatMul>(step.op)) return plan_matmul(planner, weight, step.inputs[1], output, mode);
     Product product{.x = tokens_first(step.inputs[1]),
                     .targets = {{{weight}, tokens_first(output)}},
                     .activation = kNoActivation,
                     .ids = dense_copy(planner, step.inputs[2])};
     plan_product(planner, product, mode);
-  }
-  if (scattered) plan(planner, op::Copy{}, {output}, step.output);
+  };
+  if (step.output.strides[0] == 1 || step.output.shape[0] == 1) return multiply(step.output);
+  write_densely(planner, step.output, multiply);
 }
 
 }  // namespace wayra::portable

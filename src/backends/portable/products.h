@@ -41,7 +41,7 @@ void plan_product(Planner& planner, Product& product, const Mode& mode);
 bool supports_linear(const step::Linear& step);
 void plan_linear(Planner& planner, const step::Linear& step, const Mode& mode);
 
-bool supports_experts(const step::Experts& step);
+bool supports_experts(const step::Experts& step, const Limits& limits);
 void plan_experts(Planner& planner, const step::Experts& step, const Mode& mode);
 
 // GetRows, MatMul and ExpertMatMul.

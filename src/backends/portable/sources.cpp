@@ -34,6 +34,11 @@ std::string expand_source(std::string_view path) {
   return result;
 }
 
+std::string kernel_source(std::string_view prelude, const Variant& variant) {
+  return expand_source(fmt::format("preludes/{}", prelude)) +
+         expand_source(fmt::format("kernels/{}.kernel", variant.kernel));
+}
+
 std::string variant_defines(const Variant& variant) {
   std::string text = fmt::format("// {}\n#define THREADS {}\n#define SHARED_VECTORS {}\n", variant.kernel,
                                  variant.threads, std::max(ceil_div(variant.shared_words, 4), 1));

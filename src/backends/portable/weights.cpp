@@ -267,6 +267,69 @@ void pack_tile(const HostTensor& matrix, const WeightLayout& layout, size_t tile
   }
 }
 
+Constants constants_of(const Format& format, int first, Constants constants = {}) {
+  const auto fields = std::bit_cast<std::array<int, sizeof format / sizeof(int)>>(format);
+  static_assert(fields.size() <= 4 * size_t{kFormatConstants});
+  for (size_t i = 0; i < fields.size(); ++i) constants[first + i / 4] |= (fields[i] & 255) << (i % 4 * 8);
+  return constants;
+}
+
+// What lies before the tiles: the format, and the codebook.
+std::vector<std::byte> preface_of(Type type, const Format& format) {
+  const std::vector<int8_t> codebook = codebook_of(type, format);
+  std::vector<std::byte> preface(kFormatBytes + codebook.size());
+  store_unaligned(preface.data(), constants_of(format, 0));
+  std::ranges::copy(std::as_bytes(std::span(codebook)), preface.begin() + kFormatBytes);
+  return preface;
+}
+
+// Some at a time, so that the host holds no copy of the whole.
+void upload_tiles(const HostTensor& matrix, ThreadPool& pool, Device& device, Buffer& buffer, size_t offset) {
+  constexpr size_t kBatchBytes = size_t{16} << 20;
+  if (matrix.bytes.empty()) return;
+  const WeightLayout layout(matrix.type, matrix.shape);
+  const size_t all_tiles = layout.tiles * layout.matrices;
+  const size_t batch_tiles = std::clamp<size_t>(kBatchBytes / layout.tile_bytes, 1, all_tiles);
+  const auto batch = std::make_unique_for_overwrite<std::byte[]>(batch_tiles * layout.tile_bytes);
+  for (size_t first = 0; first < all_tiles; first += batch_tiles) {
+    const size_t tiles = std::min(batch_tiles, all_tiles - first);
+    pool.for_each(static_cast<int64_t>(tiles), [&](int64_t tile, int /*thread*/) {
+      pack_tile(matrix, layout, first + tile, &batch[tile * layout.tile_bytes]);
+    });
+    device.upload(buffer, offset + first * layout.tile_bytes, {batch.get(), tiles * layout.tile_bytes});
+    if (matrix.mapped) drop_resident_pages(file_rows(matrix, layout, first, tiles));
+  }
+}
+
+std::unique_ptr<Buffer> load_part(const HostTensor& whole, int64_t first_row, int64_t rows, Device& device,
+                                  ThreadPool& pool) {
+  const WeightLayout layout(whole.type, {whole.shape[0], rows, whole.shape[2], whole.shape[3]});
+  const std::vector<std::byte> preface = preface_of(whole.type, layout.format);
+  std::unique_ptr<Buffer> buffer = device.allocate(kFormatBytes + layout.bytes());
+  device.upload(*buffer, 0, preface);
+  if (rows == whole.shape[1]) {
+    upload_tiles(whole, pool, device, *buffer, preface.size());
+    return buffer;
+  }
+  HostTensor matrix = whole;
+  matrix.shape = {whole.shape[0], rows};
+  const size_t row_bytes = byte_size(whole.type, whole.shape[0]);
+  for (size_t i = 0; i < layout.matrices; ++i) {
+    matrix.bytes = whole.bytes.subspan((i * whole.shape[1] + first_row) * row_bytes, rows * row_bytes);
+    upload_tiles(matrix, pool, device, *buffer, preface.size() + i * layout.matrix_bytes());
+  }
+  return buffer;
+}
+
+// Its address is that of its first part.
+struct Weight final : Buffer {
+  Weight(std::vector<std::unique_ptr<Buffer>> buffers, int64_t rows, size_t bytes)
+      : Buffer(buffers[0]->address() + kFormatBytes, bytes, true), parts(std::move(buffers)), part_rows(rows) {}
+
+  std::vector<std::unique_ptr<Buffer>> parts;
+  int64_t part_rows;  // of all but the last
+};
+
 }  // namespace
 
 WeightLayout::WeightLayout(Type type, const Shape& shape)
@@ -278,31 +341,32 @@ WeightLayout::WeightLayout(Type type, const Shape& shape)
       (ceil_div<size_t>(runs, kBlockRuns) * format.header_words + runs * format.run_words + kBoundWords) * kWordBytes;
 }
 
-void set_format(const Format& format, Constants& constants, int first) {
-  const auto fields = std::bit_cast<std::array<int, sizeof format / sizeof(int)>>(format);
-  static_assert(fields.size() <= 4 * size_t{kFormatConstants});
-  for (size_t i = 0; i < fields.size(); ++i) constants[first + i / 4] |= (fields[i] & 255) << (i % 4 * 8);
+void set_format(const Limits& limits, Type type, Constants& constants, int first) {
+  if (!limits.reads_formats) constants = constants_of(describe(type), first, constants);
 }
 
-void repack(const HostTensor& matrix, ThreadPool& pool,
-            const std::function<void(size_t, std::span<const std::byte>)>& send) {
-  constexpr size_t kPartBytes = size_t{16} << 20;
-  if (matrix.bytes.empty()) return;
+std::unique_ptr<Buffer> load_weight(const HostTensor& matrix, Device& device, size_t most_bytes, ThreadPool& pool) {
+  constexpr size_t kMostTiles = 1 << 15;  // the stripes of three such parts are not too many groups
   const WeightLayout layout(matrix.type, matrix.shape);
-  const std::vector<int8_t> codebook = codebook_of(matrix.type, layout.format);
-  send(0, std::as_bytes(std::span(codebook)));
+  const size_t room = most_bytes - std::min(most_bytes, kFormatBytes + layout.codebook_bytes);
+  const size_t tiles = room / std::max<size_t>(layout.tile_bytes * layout.matrices, 1);
+  const auto part_rows = static_cast<int64_t>(std::clamp<size_t>(tiles, 1, kMostTiles) * kTileRows);
+  std::vector<std::unique_ptr<Buffer>> parts;
+  for (int64_t first = 0; parts.empty() || first < matrix.shape[1]; first += part_rows)
+    parts.push_back(load_part(matrix, first, std::min(part_rows, matrix.shape[1] - first), device, pool));
+  return std::make_unique<Weight>(std::move(parts), part_rows, layout.bytes());
+}
 
-  const size_t all_tiles = layout.tiles * layout.matrices;
-  const size_t part_tiles = std::clamp<size_t>(kPartBytes / layout.tile_bytes, 1, all_tiles);
-  const auto part = std::make_unique_for_overwrite<std::byte[]>(part_tiles * layout.tile_bytes);
-  for (size_t first = 0; first < all_tiles; first += part_tiles) {
-    const size_t tiles = std::min(part_tiles, all_tiles - first);
-    pool.for_each(static_cast<int64_t>(tiles), [&](int64_t tile, int /*thread*/) {
-      pack_tile(matrix, layout, first + tile, &part[tile * layout.tile_bytes]);
-    });
-    send(layout.codebook_bytes + first * layout.tile_bytes, {part.get(), tiles * layout.tile_bytes});
-    if (matrix.mapped) drop_resident_pages(file_rows(matrix, layout, first, tiles));
+std::vector<WeightPart> parts_of(const Operand& weight) {
+  const auto& loaded = static_cast<const Weight&>(*weight.buffer);
+  std::vector<WeightPart> parts;
+  for (const std::unique_ptr<Buffer>& buffer : loaded.parts) {
+    const int64_t first_row = std::ssize(parts) * loaded.part_rows;
+    Shape shape = weight.shape;
+    shape[1] = std::min(loaded.part_rows, shape[1] - first_row);
+    parts.push_back({{Layout::dense(weight.type, shape), buffer.get(), kFormatBytes}, first_row});
   }
+  return parts;
 }
 
 }  // namespace wayra::portable

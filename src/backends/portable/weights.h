@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
-#include <span>
+#include <memory>
+#include <vector>
 
 #include "backends/portable/kernels/weights.h"
 #include "backends/portable/launch.h"
-#include "device/program.h"
+#include "device/device.h"
 #include "quant/host_tensor.h"
 
 namespace wayra {
@@ -29,13 +29,22 @@ struct WeightLayout {
   size_t matrices = 0;
 };
 
-// Writes the kFormatConstants of `format`, from constants[first] on.
-void set_format(const Format& format, Constants& constants, int first);
+// Writes the kFormatConstants of `type` from constants[first] on, unless the device reads them.
+void set_format(const Limits& limits, Type type, Constants& constants, int first = 0);
 
 inline bool is_loaded(const Operand& operand) { return operand.buffer != nullptr && operand.buffer->is_weight(); }
 
-// Passes the bytes of the layout to `send`, a part at a time, each with its offset.
-void repack(const HostTensor& matrix, ThreadPool& pool,
-            const std::function<void(size_t, std::span<const std::byte>)>& send);
+// Repacks `matrix` into buffers of `device`: into several if it has more than `most_bytes`, or too many rows for a
+// launch.
+std::unique_ptr<Buffer> load_weight(const HostTensor& matrix, Device& device, size_t most_bytes, ThreadPool& pool);
+
+// Some rows of each matrix of a loaded weight, laid out as a weight of their own.
+struct WeightPart {
+  Operand rows;
+  int64_t first_row;
+};
+
+// Weights of one type and shape are cut alike.
+std::vector<WeightPart> parts_of(const Operand& weight);
 
 }  // namespace wayra::portable

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstring>
 
+#include "backends/portable/stage_pool.h"
 #include "backends/sycl/kernels.h"
 #include "base/error.h"
 
@@ -19,6 +20,7 @@ namespace about = sycl::info::device;
 constexpr std::string_view kTarget = WAYRA_SYCL_TARGET;
 constexpr std::array kCompiledWidths{WAYRA_SYCL_WIDTHS};
 constexpr size_t kStagedBytes = 1 << 20;  // a larger upload is waited for
+constexpr int kEnoughStages = 32;         // beyond which a copy waits for an earlier one
 
 bool is_of_target(const sycl::device& device) {
   const sycl::backend backend = device.get_backend();
@@ -52,7 +54,8 @@ auto naming_failures(std::string_view device, std::string_view doing, const Work
     return work();
   } catch (const sycl::exception& error) {
     const std::string_view answer = error.what();
-    if (answer.find("DEVICE_LOST") != std::string_view::npos) portable::fail_device_lost(device, doing, answer);
+    const auto says = [&](std::string_view status) { return answer.find(status) != std::string_view::npos; };
+    if (says("DEVICE_LOST") || says("DEVICE_REQUIRES_RESET")) portable::fail_device_lost(device, doing, answer);
     fail("{} failed while {} ({})", device, doing, answer);
   }
 }
@@ -217,12 +220,12 @@ class SyclDriver final : public portable::Driver {
   }
 
   std::shared_ptr<Staging> idle_staging(size_t bytes) {
-    auto found = std::ranges::find_if(staging_, [](const std::shared_ptr<Staging>& one) {
-      return one.use_count() == 1 && one->copied.get_info<sycl::info::event::command_execution_status>() ==
-                                         sycl::info::event_command_status::complete;
+    const std::shared_ptr<Staging> found = staging_.take(kEnoughStages, [](const Staging& one) {
+      return one.copied.get_info<sycl::info::event::command_execution_status>() ==
+             sycl::info::event_command_status::complete;
     });
-    if (found == staging_.end()) found = staging_.insert(found, std::make_shared<Staging>());
-    Staging& staging = **found;
+    Staging& staging = *found;
+    staging.copied.wait_and_throw();
     if (staging.bytes < bytes) {
       const size_t size = bytes > kStagedBytes ? bytes : std::bit_ceil(bytes);
       auto* memory = sycl::malloc_host<std::byte>(size, queue_);
@@ -230,7 +233,7 @@ class SyclDriver final : public portable::Driver {
       staging.memory.reset(memory, [context = queue_.get_context()](std::byte* held) { sycl::free(held, context); });
       staging.bytes = size;
     }
-    return *found;
+    return found;
   }
 
   // False if the device has failed, which the next call that can throw reports.
@@ -246,7 +249,7 @@ class SyclDriver final : public portable::Driver {
   DeviceInfo info_;
   portable::Limits limits_;
   sycl::queue queue_;
-  std::vector<std::shared_ptr<Staging>> staging_;
+  portable::StagePool<Staging> staging_;
   bool width_checked_ = false;
 };
 

@@ -202,20 +202,15 @@ std::vector<Hardware> find_hardware() {
 }  // namespace
 
 std::string result_name(VkResult result) {
-  switch (result) {
-    case VK_ERROR_OUT_OF_HOST_MEMORY:
-      return "VK_ERROR_OUT_OF_HOST_MEMORY";
-    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
-      return "VK_ERROR_OUT_OF_DEVICE_MEMORY";
-    case VK_ERROR_TOO_MANY_OBJECTS:
-      return "VK_ERROR_TOO_MANY_OBJECTS";
-    case VK_ERROR_INITIALIZATION_FAILED:
-      return "VK_ERROR_INITIALIZATION_FAILED";
-    case VK_ERROR_DEVICE_LOST:
-      return "VK_ERROR_DEVICE_LOST";
-    default:
-      return fmt::format("VkResult {}", static_cast<int>(result));
-  }
+#define WAYRA_NAME(name) \
+  if (result == (name)) return #name
+  WAYRA_NAME(VK_ERROR_OUT_OF_HOST_MEMORY);
+  WAYRA_NAME(VK_ERROR_OUT_OF_DEVICE_MEMORY);
+  WAYRA_NAME(VK_ERROR_TOO_MANY_OBJECTS);
+  WAYRA_NAME(VK_ERROR_INITIALIZATION_FAILED);
+  WAYRA_NAME(VK_ERROR_DEVICE_LOST);
+#undef WAYRA_NAME
+  return fmt::format("VkResult {}", static_cast<int>(result));
 }
 
 bool Hardware::has(std::string_view extension) const {

@@ -90,8 +90,7 @@ std::string Pipelines::defines_for(const Launch& launch) const {
 // The cache holds two things for a variant: its SPIR-V, and what the driver made of that.
 Owned<VkPipeline> Pipelines::build_one(const Launch& launch) const {
   const std::string defines = defines_for(launch);
-  const std::string source = defines + portable::expand_source("preludes/vulkan.glsl") +
-                             portable::expand_source(fmt::format("kernels/{}.kernel", launch.variant.kernel));
+  const std::string source = defines + portable::kernel_source("vulkan.glsl", launch.variant);
   auto spirv = cache_.find(defines, source);
   if (!spirv) {
     spirv = compile_glsl(gpu_, launch.variant.kernel, source);

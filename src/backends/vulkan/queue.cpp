@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kInlineBytes = 65536;    // the most that a command buffer can carry itself
 constexpr size_t kChunkBytes = 16 << 20;  // of a large upload, so that copying into one overlaps sending another
-constexpr size_t kStagingInFlight = 4;
+constexpr int kStagingInFlight = 4;
 
 VkAccessFlags writes_of(VkPipelineStageFlags stages) {
   return ((stages & kKernels) != 0 ? VK_ACCESS_SHADER_WRITE_BIT : 0) |
@@ -140,25 +140,12 @@ Commands& Queue::next_copy() {
   return batches_.back().commands;
 }
 
-// Takes the oldest that no future shares. It waits for one only when several are on their way.
 std::shared_ptr<Queue::Staging> Queue::staging_for(size_t bytes) {
-  std::shared_ptr<Staging>* oldest = nullptr;
-  size_t unshared = 0;
-  for (std::shared_ptr<Staging>& one : staging_) {
-    if (one.use_count() > 1) continue;
-    ++unshared;
-    if (oldest == nullptr || one->ticket < (*oldest)->ticket) oldest = &one;
-  }
-  if (oldest == nullptr || (unshared < kStagingInFlight && (*oldest)->ticket > completed())) {
-    oldest = &staging_.emplace_back(std::make_shared<Staging>());
-  }
-  Staging& staging = **oldest;
-  wait(staging.ticket);
-  if (staging.memory.bytes < bytes) {
-    staging.memory =
-        gpu_.allocate(bytes > kChunkBytes ? bytes : std::bit_ceil(std::max(bytes, kInlineBytes)), Place::host);
-  }
-  return *oldest;
+  auto staging = staging_.take(kStagingInFlight, [&](const Staging& one) { return one.ticket <= completed(); });
+  wait(staging->ticket);
+  const size_t size = bytes > kChunkBytes ? bytes : std::bit_ceil(std::max(bytes, kInlineBytes));
+  if (staging->memory.bytes < bytes) staging->memory = gpu_.allocate(size, Place::host);
+  return staging;
 }
 
 uint64_t Queue::completed() const {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/portable/stage_pool.h"
 #include "backends/vulkan/gpu.h"
 
 namespace wayra::vulkan {
@@ -73,7 +74,7 @@ class Queue {
   uint64_t submitted_ = 0;
   std::deque<Batch> batches_;  // the oldest first
   bool gathering_ = false;     // into the last batch
-  std::vector<std::shared_ptr<Staging>> staging_;
+  portable::StagePool<Staging> staging_;
 };
 
 }  // namespace wayra::vulkan

@@ -85,8 +85,11 @@ void large_tensors(Catalog& cases) {
   add_rows(
       cases, "RMS_NORM", [](const Tensor& x) { return rms_norm(x, 1e-5F); }, Type::F16, false, rounding_of(Type::F16));
   add_rows(cases, "CUMSUM", cumsum, Type::F32, false, 1e-4);
-  cases.add("MUL_MAT", "large Q8_0 weight", last_rows_of_weight(Type::Q8_0, 524352), Phase::decode).twin =
-      last_rows_of_weight(Type::Q8_0, 32);
+  const auto add_weight = [&](const char* name, Type type, int64_t rows) {
+    cases.add("MUL_MAT", name, last_rows_of_weight(type, rows), Phase::decode).twin = last_rows_of_weight(type, 32);
+  };
+  add_weight("large Q8_0 weight", Type::Q8_0, 524352);
+  add_weight("large F32 weight, beyond a buffer binding of 128 MiB", Type::F32, 8256);
   for (const Phase phase : kPhases)
     cases.add("FLASH_ATTN_EXT", "large cache", last_page_of_cache(32770), phase).twin = last_page_of_cache(1);
 }

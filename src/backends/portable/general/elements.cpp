@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/portable/general/general.h"
 #include "backends/portable/general/plans.h"
 #include "backends/portable/kernels/activations.h"
 #include "backends/portable/kernels/plain.h"
@@ -16,6 +17,8 @@ static_assert(kUnarySoftCap == static_cast<int>(op::Unary::Kind::soft_cap));
 static_assert(kBinaryClampedSwiglu == static_cast<int>(op::Binary::Kind::clamped_swiglu));
 static_assert(kPageTokens == 1 << kPlainPageShift && op::Mask::kBits == 32);
 
+constexpr int kPatchThreads = 32;  // see PlainTransposeParameters
+
 PlainCopyParameters copy_between(const Placed& from, const Placed& to) {
   const auto view = from.type == to.type ? bits_of : view_of;
   return {.source = view(from), .target = view(to)};
@@ -28,7 +31,7 @@ void launch_copy(Planner& planner, PlainCopyParameters copy, const Shape& shape)
     return launch_walk(planner, "plain_quantize", copy);
   }
   // Small teams leave few threads idle at the end of a row.
-  const int shift = team_shift(shape[0], 32);
+  const int shift = team_shift(shape[0], std::min(planner.limits().max_threads, 32));
   copy.walk = make_walk(shape, ceil_div<int64_t>(shape[0], kPieceElements << shift), shift);
   launch_walk(planner, "plain_copy", copy);
 }
@@ -67,11 +70,25 @@ void plan(Planner& planner, op::Copy op, const Inputs& in, Placed out) {
     const Placed staged = make_temporary(planner, staging_layout(x, out).type, x.shape);
     plan(planner, op, {x}, staged);
     plan(planner, op, {staged}, out);
-  } else if (is_transposed(x, out)) {
+  } else if (is_transposed(x, out) && planner.limits().max_threads >= kPatchThreads) {
     launch_transpose(planner, x, out);
   } else {
     launch_copy(planner, copy_between(x, out), out.shape);
   }
+}
+
+Operand dense_copy(Planner& planner, const Operand& x) {
+  if (x.is_dense()) return x;
+  const Placed copy = make_temporary(planner, x.type, x.shape);
+  plan(planner, op::Copy{}, {x}, copy);
+  return as_operand(copy);
+}
+
+void write_densely(Planner& planner, const Operand& y, const std::function<void(const Operand&)>& write) {
+  if (y.is_dense()) return write(y);
+  const Placed dense = make_temporary(planner, y.type, y.shape);
+  write(as_operand(dense));
+  plan(planner, op::Copy{}, {dense}, y);
 }
 
 void plan(Planner& planner, op::GetRows /*op*/, const Inputs& in, Placed out) {

@@ -14,6 +14,7 @@ namespace wayra::portable {
 namespace {
 
 constexpr int kTileThreads = 256;
+constexpr int kWordsOfThread = ceil_div(2 * kPlainTileDepth * kPlainTilePitch, kTileThreads);
 constexpr int64_t kLeastTiledRows = 9;
 constexpr int64_t kLeastSplitColumns = 128;
 
@@ -42,7 +43,6 @@ void launch_tiles(Planner& planner, PlainProductParameters product, Placed out) 
   product.splits = static_cast<int>(splits);
   tiles[3] *= splits;
   product.walk = make_walk(tiles, across, ceil_log2(kTileThreads));
-  constexpr int kWordsOfThread = ceil_div(2 * kPlainTileDepth * kPlainTilePitch, kTileThreads);
   if (splits == 1) return launch_walk(planner, "plain_product", product, kWordsOfThread);
 
   Placed partials = make_temporary(planner, Type::F32, {out.shape[0], out.shape[1], out.shape[2], splits});
@@ -54,7 +54,8 @@ void launch_tiles(Planner& planner, PlainProductParameters product, Placed out) 
 }
 
 void plan_product(Planner& planner, const Inputs& in, const Placed& out, bool deterministic) {
-  if (deterministic || out.shape[1] < kLeastTiledRows || usual_threads(planner.limits()) < kTileThreads) {
+  if (deterministic || out.shape[1] < kLeastTiledRows ||
+      !planner.limits().allows(kTileThreads, kWordsOfThread * kTileThreads)) {
     launch_dots(planner, product_of(in, out), out.shape);
   } else {
     launch_tiles(planner, product_of(in, out), out);
@@ -124,18 +125,18 @@ void plan(Planner& planner, op::DeltaRule op, const Inputs& in, const Placed& ou
   const int shift = team_shift(in[0].shape[0], threads);
   const PlainWalk walk =
       make_walk({1, out.shape[1], recurrence.loads.count}, round_up<int64_t>(out.shape[0], threads >> shift), shift);
+  const int64_t spills = in[0].shape[0] - (kPieceElements << shift);
+  const Address spilled = spills > 0 ? planner.workspace(sizeof(float) * walk.rows * walk.parts * spills) : Address{};
   launch_walk(planner, "plain_delta",
               PlainDeltaParameters{walk, view_of(in[0]), view_of(in[1]), view_of(in[2]), view_of(in[3]), view_of(in[4]),
-                                   view_of(out), recurrence, in[0].shape[1], op.tiled, op.epsilon},
+                                   view_of(out), recurrence, spilled, in[0].shape[1], op.tiled, op.epsilon},
               4);
 }
 
 }  // namespace
 
-bool supports_general(const step::Plain& step, const Limits& limits) {
-  if (std::holds_alternative<op::DeltaRule>(step.op)) {
-    return step.inputs[0].shape[0] <= int64_t{kPieceElements} * usual_threads(limits);
-  }
+bool supports_general(const step::Plain& step) {
+  if (std::holds_alternative<op::DeltaRule>(step.op)) return step.inputs[0].shape[0] <= 1 << 30;
   if (std::holds_alternative<op::SetRows>(step.op) && step.inputs[1].shape[0] > INT32_MAX) return false;
   const auto is_readable = [](const Operand& x) { return is_cache_type(x.type) || x.type == Type::I32; };
   return !std::holds_alternative<op::Sample>(step.op) && std::ranges::all_of(step.inputs, is_readable);

@@ -4,7 +4,7 @@
 
 #include "backends/portable/general/walks.h"
 
-// The launches of each op, with its operands in the order of graph/ops.h.
+// The launches of each op, with its operands in the order of wayra/ops.h.
 namespace wayra::portable {
 
 using Inputs = std::vector<Placed>;

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kLongestWholeRow = 1 << 15;
 constexpr int64_t kPartElements = 1 << 13;
 
-// The sort's entries take two words each, and every device has 4096.
+// Of the entries that a group sorts, which take two shared words each.
 constexpr int kMostSortShift = 11;
 
 // A team for each row, as wide as it takes to keep the row in registers.
@@ -108,18 +108,19 @@ void merge_runs(Planner& planner, PlainEntries entries, int64_t run, EntryBuffer
 void launch_sort(Planner& planner, PlainSortParameters sort, const Placed& out) {
   const int64_t wanted = out.shape[0];
   const int threads = usual_threads(planner.limits());
+  const int most_shift = std::min(kMostSortShift, ceil_log2(planner.limits().shared_words + 1) - 2);
   EntryBuffers buffers(planner, out.shape.rows());
   sort.result = view_of(out);
   while (true) {
     const int64_t count = sort.source.count;
     sort.span_shift = ceil_log2(count);
     // Short parts take fewer steps, and more of them run side by side.
-    if (sort.span_shift >= kMostSortShift) sort.span_shift = std::clamp(ceil_log2(8 * wanted), 9, kMostSortShift);
+    if (sort.span_shift >= most_shift) sort.span_shift = std::min(std::max(ceil_log2(8 * wanted), 9), most_shift);
     const int span = 1 << sort.span_shift;
     sort.keep = static_cast<int>(std::min<int64_t>(wanted, span));
     sort.walk = make_walk(out.shape, ceil_div<int64_t>(count, span), ceil_log2(std::clamp(span / 2, 1, threads)));
     sort.target = count > span ? buffers.next(count_kept(count, span, sort.keep)) : PlainEntries{};
-    launch_walk(planner, "plain_sort", sort, (2 << kMostSortShift) / threads);
+    launch_walk(planner, "plain_sort", sort, (2 << most_shift) / threads);
     if (count <= span) return;
     if (4 * wanted > span) return merge_runs(planner, sort.target, sort.keep, buffers, out);
     sort.source = sort.target;

@@ -31,6 +31,14 @@ Placed make_temporary(Planner& planner, Type type, const Shape& shape) {
   return {Layout::dense(type, shape), planner.workspace(byte_size(type, shape))};
 }
 
+Operand as_operand(const Placed& x) {
+  struct Origin final : Buffer {
+    Origin() : Buffer(nullptr, 0, false) {}
+  };
+  static Origin origin;
+  return {x, &origin, x.data.bits};
+}
+
 PlainView view_of(const Placed& x) {
   const TypeInfo& info = type_info(x.type);
   const auto stride = [&](int axis) { return x.shape[axis] == 1 ? 0 : x.strides[axis] / info.block * info.bytes; };

@@ -17,6 +17,9 @@ struct Placed : Layout {
 
 Placed make_temporary(Planner& planner, Type type, const Shape& shape);
 
+// For a plan that takes a step.
+Operand as_operand(const Placed& x);
+
 // Its elements are converted to and from f32, and an axis of extent 1 is broadcast.
 PlainView view_of(const Placed& x);
 

@@ -8,7 +8,7 @@ BEGIN_DECLARATIONS
 FIXED(kExpertThreads, 128);
 FIXED(kMaxExperts, 2047);
 
-// Picks each token's `used` largest logits, and weighs them by their softmax.
+// Picks each token's `used` largest logits, and weighs them by their softmax. It needs experts + used shared words.
 STRUCT(RouteParameters) {
   Address logits, ids, weights;
   int experts, used;

@@ -173,6 +173,7 @@ STRUCT(PlainDeltaParameters) {
   PlainWalk walk;
   PlainView q, k, v, log_decay, beta, result;
   PlainRecurrence recurrence;  // the states have their first two axes swapped
+  Address spilled;             // for each task, the elements of its column that the team's registers do not hold
   i64 key_heads;
   int tiled;
   float epsilon;

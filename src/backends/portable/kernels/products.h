@@ -42,7 +42,7 @@ STRUCT(WeightRowsParameters) {
   PlainWalk walk;  // a part is a run
   Address weights;
   PlainView ids, result;
-  int rows;
+  int first_row, rows;  // that this part of the table has
 };
 
 END_DECLARATIONS

@@ -29,6 +29,13 @@ FUNCTION Address tile_of(Format f, ProductParameters p, Projection projection, i
   return tile_at(f, projection.weights, runs_in(p.columns), tile);
 }
 
+// Where axis 1 counts the tokens and axis 2 the batches.
+FUNCTION int chosen_matrix(ProductParameters p) {
+  if (is_null(p.ids)) return p.first_matrix + (p.matrices == 1 ? 0 : group_index(2) / p.share);
+  const int id = load_i32(p.ids, i64(group_index(1)) * p.batches + group_index(2));
+  return id < p.matrices ? max(id, -1) : -1;
+}
+
 FUNCTION Address input_row(ProductParameters p, int token, int batch) {
   return p.x + 4 * (token * p.x_token_stride + batch * p.x_batch_stride);
 }

@@ -20,9 +20,3 @@ FUNCTION float sum_over(float value, int width, Shared scratch) {
   UNROLL for (int mask = 1; mask < width; mask *= 2) value += exchange_float(value, mask, scratch);
   return value;
 }
-
-// NaN may be passed over.
-FUNCTION float max_over(float value, int width, Shared scratch) {
-  UNROLL for (int mask = 1; mask < width; mask *= 2) value = fmax(value, exchange_float(value, mask, scratch));
-  return value;
-}

@@ -3,8 +3,9 @@
 #include "backends/portable/kernels/views.h"
 BEGIN_DECLARATIONS
 
-FIXED(kSampleThreads, 128);  // also the parts of a row, and the largest top-k
-FIXED(kSampleSharedWords, 4 * kSampleThreads + 32);
+FIXED(kSampleThreads, 128);  // at most. A row has a part for each
+FIXED(kSampleTopK, 128);     // the largest
+FIXED(kSampleLanes, 16);     // threads in the second round of a reduction
 
 STRUCT(SampleParameters) {
   PlainView logits, settings, result;

@@ -10,7 +10,8 @@ FUNCTION uint sort_key(uint bits, bool falling) {
 // Comes after every real one.
 FUNCTION uvec2 no_entry() { return uvec2(0xffffffffu, 0xffffffffu); }
 
-FUNCTION bool sorts_before(uvec2 a, uvec2 b) { return a.x < b.x || (a.x == b.x && a.y < b.y); }
+// As one number: compilers turn two comparisons into one of vectors, whose lanes Oclgrind 21.10 gets wrong.
+FUNCTION bool sorts_before(uvec2 a, uvec2 b) { return (u64(a.x) << 32 | u64(a.y)) < (u64(b.x) << 32 | u64(b.y)); }
 FUNCTION uvec2 earlier_entry(uvec2 a, uvec2 b) { return sorts_before(b, a) ? b : a; }
 
 // Among the `entries` if there are any, and else as an index of the result.

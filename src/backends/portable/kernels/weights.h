@@ -1,6 +1,6 @@
 // The layout of weights, which is the same for every format.
 //
-// A buffer is a codebook, then tiles of 16 rows. A tile is a sequence of blocks of 256 columns; a block is a header and
+// A weight is a codebook, then tiles of 16 rows. A tile is a sequence of blocks of 256 columns; a block is a header and
 // eight runs of 32 columns. The last block has only the runs that it needs. Headers and runs are a few words for each
 // row. They are stored in pieces of 4, 2 or 1 words, each piece for all 16 rows in turn, so that threads with adjacent
 // rows read adjacent memory. A header's pieces are single words.
@@ -37,8 +37,10 @@ FIXED(kScalingHalf, 0);
 FIXED(kScalingE8M0, 1);
 FIXED(kScalingE4M3, 2);
 
-// See Affine for the terms. It reaches a kernel as constants that hold a field in each byte, in this order.
+// See Affine for the terms. It reaches a kernel as constants that hold a field in each byte, in this order. If
+// they are all 0, the kernel serves any format, and reads the same words from kFormatBytes before the weight.
 FIXED(kFormatConstants, 5);
+FIXED(kFormatBytes, 256);
 STRUCT(Format) {
   int family;
   int bits;   // of a code

@@ -6,7 +6,15 @@ FIXED(kWordBytes, 4 * kTileRows);  // of one word for each row of a tile
 
 FUNCTION int signed_byte(uint word, int i) { return int(word << (24 - 8 * i)) >> 24; }
 
-FUNCTION Format format_of(int a, int b, int c, int d, int e) {
+FUNCTION Format format_of(int a, int b, int c, int d, int e, Address weights) {
+  if (e == 0) {
+    const Address words = weights + i64(-kFormatBytes);
+    a = load_i32(words, 0);
+    b = load_i32(words, 1);
+    c = load_i32(words, 2);
+    d = load_i32(words, 3);
+    e = load_i32(words, 4);
+  }
   Format f;
   f.family = signed_byte(uint(a), 0);
   f.bits = signed_byte(uint(a), 1);
@@ -42,7 +50,7 @@ FUNCTION uint row_bound(Format f, Address tile, int runs, int row) {
   return load_u32(tile + i64(words_of_blocks(f, runs)) * kWordBytes, row);
 }
 
-// `weights` is the start of the buffer, which is also the codebook. Tiles count on through a stack.
+// `weights` is also the codebook. Tiles count on through a stack.
 FUNCTION Address tile_at(Format f, Address weights, int runs, i64 tile) {
   const int codebook_bytes = f.family == kFamilyTable ? 512 : f.family == kFamilyGrid ? f.width << f.bits : 0;
   return weights + (codebook_bytes + tile * (words_of_blocks(f, runs) + kBoundWords) * kWordBytes);

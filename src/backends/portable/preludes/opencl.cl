@@ -1,6 +1,6 @@
 // The dialect in OpenCL C 1.2. The driver defines THREADS, SUBGROUP_WIDTH, CONSTANT_0 and so on, and those of
-// NVIDIA_PTX (sm_70 and later), INTEL_SUBGROUPS and F16_ARITHMETIC that apply; and appends the entry point, which calls
-// `run`.
+// NVIDIA_PTX (sm_70 and later), INTEL_SUBGROUPS, F16_ARITHMETIC and NARROW_POINTERS that apply; and appends the entry
+// point, which calls `run`.
 
 typedef long i64;
 typedef ulong u64;
@@ -8,7 +8,11 @@ typedef float2 vec2;
 typedef float4 vec4;
 typedef uint2 uvec2;
 typedef uint4 uvec4;
+#ifdef NARROW_POINTERS
+typedef ulong Address;  // as wide as in the host's structs
+#else
 typedef global uchar* Address;
+#endif
 typedef local uint* Shared;
 
 #define BEGIN_DECLARATIONS
