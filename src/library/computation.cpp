@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <type_traits>
 #include <unordered_map>
 
 #include "backends/reference/host_copy.h"
@@ -49,10 +50,15 @@ struct Computation::State {
     const Graph::Value& value = value_of(x);
     require(value.buffer != nullptr, "{} {} cannot be read: name it among the results of a run", x.type, x.shape);
     require(!is_weight(x), "the weight {} {} cannot be read; get_rows gives its values", x.type, x.shape);
-    std::vector<T> elements(byte_size(type, x.shape) / sizeof(T));
-    if (elements.empty()) return elements;
-    const auto bytes =
+    if (x.shape.elements() == 0) return {};
+    std::vector<std::byte> bytes =
         device->download(*value.buffer, value.offset + byte_size(x.type, x.offset), byte_size(x.type, x.reach())).get();
+    if (x.type == type && x.is_dense()) {
+      if constexpr (std::is_same_v<T, std::byte>) return bytes;
+      const auto* first = reinterpret_cast<const T*>(bytes.data());
+      return {first, first + bytes.size() / sizeof(T)};
+    }
+    std::vector<T> elements(byte_size(type, x.shape) / sizeof(T));
     copy_on_host(x, bytes.data(), Layout::dense(type, x.shape), elements.data());
     return elements;
   }
