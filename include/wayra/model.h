@@ -20,7 +20,7 @@ typedef enum wayra_status {
   WAYRA_INVALID_ARGUMENT = 1,
   WAYRA_UNSUPPORTED = 2, /* this model cannot do that, or an option is newer than the library */
   WAYRA_TOO_LONG = 3,    /* the input does not fit the context */
-  WAYRA_CANCELLED = 4,   /* of a load; a cancelled reply is WAYRA_OK */
+  WAYRA_CANCELLED = 4,   /* of a load or an embedding; a cancelled reply is WAYRA_OK */
   WAYRA_OUT_OF_MEMORY = 5,
   WAYRA_FAILED = 6 /* a file, the network, a template or the device */
 } wayra_status;
@@ -120,6 +120,8 @@ typedef struct wayra_generate_options {
   int (*on_text)(const char* text, size_t length, void* user);
   void* user;
   const wayra_canceller* canceller;
+  /* As `on_text`, for what a chat model thinks before it answers. */
+  int (*on_reasoning)(const char* text, size_t length, void* user);
 } wayra_generate_options;
 
 typedef struct wayra_message {
@@ -143,6 +145,8 @@ typedef struct wayra_reply {
   int32_t prompt_tokens;
   int32_t cached_tokens; /* of those, the ones that an earlier call had computed */
   int32_t generated_tokens;
+  const char* reasoning; /* as `text`, for `on_reasoning`; never null */
+  size_t reasoning_length;
 } wayra_reply;
 
 /* Both return when the reply has ended. `options` and `reply` may be null. */
@@ -150,7 +154,7 @@ typedef struct wayra_reply {
 /* Continues `prompt` as it stands, as `wayra run --raw` does: it may spell control tokens. */
 wayra_status wayra_generate(wayra_model* model, const char* prompt, const wayra_generate_options* options,
                             wayra_reply** reply);
-/* Answers the messages, through the model's chat template. */
+/* Answers the messages, through the model's chat template. Reasoning is kept apart from the text. */
 wayra_status wayra_chat(wayra_model* model, const wayra_message* messages, size_t count,
                         const wayra_generate_options* options, wayra_reply** reply);
 
@@ -158,6 +162,9 @@ wayra_status wayra_chat(wayra_model* model, const wayra_message* messages, size_
 
 /* Gives `count` rows of `embedding_width` values, end to end, pooled and scaled as the model says. */
 wayra_status wayra_embed(wayra_model* model, const char* const* texts, size_t count, float** rows);
+/* The same, but it ends with WAYRA_CANCELLED once `canceller`, which may be null, is cancelled. */
+wayra_status wayra_embed_cancellable(wayra_model* model, const char* const* texts, size_t count,
+                                     const wayra_canceller* canceller, float** rows);
 
 #ifdef __cplusplus
 }

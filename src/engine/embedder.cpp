@@ -80,11 +80,12 @@ void Embedder::check(std::span<const EncoderInput> inputs) const {
   }
 }
 
-std::vector<std::vector<float>> Embedder::embed(std::span<const EncoderInput> inputs, std::optional<int> norm) {
+std::vector<std::vector<float>> Embedder::embed(std::span<const EncoderInput> inputs, std::optional<int> norm,
+                                                const std::function<void()>& before_step) {
   require(pooling_ != Pooling::rank, "this model is set to rerank; for embeddings, choose another --pooling");
   const int chosen = norm.value_or(model_.require_encoder().normalized ? 2 : -1);
   require(chosen >= -1, "the norm of an embedding must be -1 (none) or more, not {}", chosen);
-  std::vector<std::vector<float>> results = pooled(inputs);
+  std::vector<std::vector<float>> results = pooled(inputs, before_step);
   if (pooling_ == Pooling::none) return results;
   for (std::vector<float>& row : results) scale_to_norm(row, chosen);
   return results;
@@ -97,9 +98,11 @@ std::vector<float> Embedder::score(std::span<const EncoderInput> pairs) {
   return scores;
 }
 
-std::vector<std::vector<float>> Embedder::pooled(std::span<const EncoderInput> inputs) {
+std::vector<std::vector<float>> Embedder::pooled(std::span<const EncoderInput> inputs,
+                                                 const std::function<void()>& before_step) {
   check(inputs);
   const auto launch = [&] {
+    if (before_step) before_step();
     const auto taken = inputs.first(runner_.fitting(inputs));
     inputs = inputs.subspan(taken.size());
     return std::pair{taken, taken.empty() ? std::future<std::vector<std::byte>>() : runner_.run(taken)};

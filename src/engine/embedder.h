@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -32,8 +33,9 @@ class Embedder {
   // For each input, one row; or one for each token, end to end, if the pooling is `none`. Checks the inputs first.
   // `norm` scales a pooled row as llama.cpp's embd_normalize does: -1 not at all, 0 so that its largest value is 32760,
   // and otherwise to 1 in that p-norm. If absent it is 2, or -1 for a model that says so.
-  // Throws an Error if the pooling is `rank`.
-  std::vector<std::vector<float>> embed(std::span<const EncoderInput> inputs, std::optional<int> norm = std::nullopt);
+  // Throws an Error if the pooling is `rank`. `before_step` may throw, to end the work.
+  std::vector<std::vector<float>> embed(std::span<const EncoderInput> inputs, std::optional<int> norm = std::nullopt,
+                                        const std::function<void()>& before_step = {});
 
   // The classifier's logit for each pair. Checks the inputs first, and throws an Error unless the pooling is `rank`.
   std::vector<float> score(std::span<const EncoderInput> pairs);
@@ -41,7 +43,8 @@ class Embedder {
   EncoderRunner& runner() { return runner_; }
 
  private:
-  std::vector<std::vector<float>> pooled(std::span<const EncoderInput> inputs);
+  std::vector<std::vector<float>> pooled(std::span<const EncoderInput> inputs,
+                                         const std::function<void()>& before_step = {});
 
   const ModelInfo& model_;
   Pooling pooling_;

@@ -73,6 +73,7 @@ wayra_sampling endless() {
 struct Answer {
   std::string text;
   wayra_reply reply;
+  std::string reasoning;
 };
 
 Answer ask(wayra_generate_options options, const char* question = kQuestion, wayra_model* model = chat_model()) {
@@ -81,7 +82,7 @@ Answer ask(wayra_generate_options options, const char* question = kQuestion, way
   wayra_reply* reply = nullptr;
   if (wayra_chat(model, &message, 1, &options, &reply) != WAYRA_OK) throw std::runtime_error(wayra_last_error());
   const Result<wayra_reply> owner(reply);
-  return {{reply->text, reply->length}, *reply};
+  return {{reply->text, reply->length}, *reply, {reply->reasoning, reply->reasoning_length}};
 }
 
 void expect_refusal(wayra_status status, const char* words, wayra_status expected = WAYRA_INVALID_ARGUMENT) {
@@ -126,6 +127,19 @@ TEST(CApi, TellsWhyAReplyEnded) {
 
   const wayra_sampling sampling = endless();
   EXPECT_EQ(ask({.sampling = &sampling}, "Hi", model.get()).reply.finish, WAYRA_FINISH_CONTEXT_FULL);
+}
+
+TEST(CApi, ReasoningIsKeptApart) {
+  const Model model = load({.context = kContext}, "scripted.gguf");
+  std::string streamed;
+  const Answer answer = ask({.user = &streamed, .on_reasoning = append}, "Hi", model.get());
+  EXPECT_EQ(answer.text, "Hello café, world");
+  EXPECT_EQ(answer.reasoning, "Let me see.");
+  EXPECT_EQ(streamed, answer.reasoning);
+
+  const Answer cancelled = ask({.on_reasoning = [](const char*, size_t, void*) { return 1; }}, "Hi", model.get());
+  EXPECT_EQ(cancelled.reply.finish, WAYRA_FINISH_CANCELLED);
+  EXPECT_EQ(cancelled.reasoning + cancelled.text, "Let me");
 }
 
 TEST(CApi, ALaterCallReusesThePrefixAndAMessageSpellsNoControlToken) {
@@ -199,6 +213,10 @@ TEST(CApi, AnEncoderFromTheHubEmbedsAndDoesNotGenerate) {
       std::vector(rows, rows + texts.size() * info->embedding_width),
       testing::Pointwise(testing::FloatNear(1e-5F), std::vector<float>(std::istream_iterator<float>(expected), {})));
 
+  const Canceller canceller = new_canceller();
+  wayra_cancel(canceller.get());
+  expect_refusal(wayra_embed_cancellable(model.get(), texts.data(), 2, canceller.get(), &rows), "cancelled",
+                 WAYRA_CANCELLED);
   texts[1] = "a b c d e f g h i j k l m n o p";
   expect_refusal(wayra_embed(model.get(), texts.data(), 2, &rows), "texts[1] has 18 tokens", WAYRA_TOO_LONG);
   texts[1] = nullptr;

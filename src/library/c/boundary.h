@@ -65,4 +65,8 @@ void* allocate(size_t bytes);
 
 inline bool is_cancelled(const wayra_canceller* canceller) { return canceller != nullptr && canceller->cancelled; }
 
+inline void check_wanted(const wayra_canceller* canceller, const char* work) {
+  check(!is_cancelled(canceller), WAYRA_CANCELLED, "{} was cancelled", work);
+}
+
 }  // namespace wayra::c

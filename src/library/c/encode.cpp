@@ -25,10 +25,12 @@ void check_flags(uint32_t flags, uint32_t known) {
   check((flags & ~known) == 0, WAYRA_INVALID_ARGUMENT, "this function has no flag {}", flags & ~known);
 }
 
-std::vector<EncoderInput> encoder_inputs(const wayra_model& model, std::span<const char* const> texts) {
+std::vector<EncoderInput> encoder_inputs(const wayra_model& model, std::span<const char* const> texts,
+                                         const wayra_canceller* canceller) {
   std::vector<EncoderInput> inputs;
   inputs.reserve(texts.size());
   for (const char* text : texts) {
+    check_wanted(canceller, "the embedding");
     const size_t size = inputs.emplace_back(text_input(model.tokenizer, non_null(text, "a text"))).tokens.size();
     check(std::cmp_less_equal(size, model.info.context), WAYRA_TOO_LONG,
           "texts[{}] has {} tokens but the context holds {}", inputs.size() - 1, size, model.info.context);
@@ -75,16 +77,24 @@ wayra_status wayra_detokenize(const wayra_model* model, const int32_t* tokens, s
 }
 
 wayra_status wayra_embed(wayra_model* model, const char* const* texts, size_t count, float** rows) {
+  return wayra_embed_cancellable(model, texts, count, nullptr, rows);
+}
+
+wayra_status wayra_embed_cancellable(wayra_model* model, const char* const* texts, size_t count,
+                                     const wayra_canceller* canceller, float** rows) {
   return c::guarded([&] {
     float*& result = c::output(rows, "rows");
     std::optional<Embedder>& embedder = c::non_null(model, "model")->embedder;
     c::check(embedder && embedder->pooling() != Pooling::none && embedder->pooling() != Pooling::rank,
              WAYRA_UNSUPPORTED,
              "this model gives no embedding of a text; load one that does, such as all-MiniLM-L6-v2");
-    const std::vector<EncoderInput> inputs = c::encoder_inputs(*model, c::items(texts, count, "texts"));
+    const std::vector<EncoderInput> inputs = c::encoder_inputs(*model, c::items(texts, count, "texts"), canceller);
     std::vector<float> values;
     const std::scoped_lock lock(model->embedder_mutex);
-    for (const std::vector<float>& row : embedder->embed(inputs)) values.insert(values.end(), row.begin(), row.end());
+    const auto before_step = [&] { c::check_wanted(canceller, "the embedding"); };
+    for (const std::vector<float>& row : embedder->embed(inputs, std::nullopt, before_step)) {
+      values.insert(values.end(), row.begin(), row.end());
+    }
     result = c::copy_out<float>(values);
   });
 }

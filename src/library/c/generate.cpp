@@ -82,15 +82,21 @@ wayra_finish finish_of(Finish finish) {
   return finish == Finish::context_full ? WAYRA_FINISH_CONTEXT_FULL : WAYRA_FINISH_END;
 }
 
+struct Prompt {
+  std::vector<TokenId> tokens;
+  std::shared_ptr<const ReplySyntax> syntax;  // of the reply; none if all of it is text
+};
+
 // Reads one reply on the caller's thread. The engine's thread meanwhile keeps a step queued, however slow a callback
 // is.
 class ReplyReader {
  public:
-  ReplyReader(wayra_model& model, std::vector<TokenId> prompt, const wayra_generate_options& options)
+  ReplyReader(wayra_model& model, Prompt prompt, const wayra_generate_options& options)
       : tokenizer_(model.tokenizer),
         options_(options),
         pieces_(stops_of(options)),
-        stream_(submit(model, std::move(prompt), options)) {}
+        parser_(prompt.syntax),
+        stream_(submit(model, std::move(prompt.tokens), options)) {}
 
   void read_all() {
     while (wants_more()) {
@@ -101,18 +107,27 @@ class ReplyReader {
     stream_.cancel();
   }
 
-  // One block, with the text after the struct.
+  // One block, with the texts after the struct.
   wayra_reply* result() const {
-    char* block = static_cast<char*>(allocate(sizeof(wayra_reply) + text_.size() + 1));
+    char* block = static_cast<char*>(allocate(sizeof(wayra_reply) + text_.size() + reasoning_.size() + 2));
     char* text = block + sizeof(wayra_reply);
     std::memcpy(text, text_.c_str(), text_.size() + 1);
+    char* reasoning = text + text_.size() + 1;
+    std::memcpy(reasoning, reasoning_.c_str(), reasoning_.size() + 1);
     const Usage& usage = stream_.usage();
-    return new (block) wayra_reply{text, text_.size(), *finish_, usage.prompt_tokens, usage.cached_tokens, tokens_};
+    return new (block) wayra_reply{.text = text,
+                                   .length = text_.size(),
+                                   .finish = *finish_,
+                                   .prompt_tokens = usage.prompt_tokens,
+                                   .cached_tokens = usage.cached_tokens,
+                                   .generated_tokens = tokens_,
+                                   .reasoning = reasoning,
+                                   .reasoning_length = reasoning_.size()};
   }
 
  private:
   bool wants_more() {
-    if (!finish_ && is_cancelled(options_.canceller)) finish_ = WAYRA_FINISH_CANCELLED;
+    if (!finish_ && (declined_ || is_cancelled(options_.canceller))) finish_ = WAYRA_FINISH_CANCELLED;
     return !finish_;
   }
 
@@ -121,31 +136,44 @@ class ReplyReader {
     std::string piece;
     if (event.token) {
       ++tokens_;
-      const bool hidden = event.finish == Finish::end_token || tokenizer_.is_control(*event.token);
-      if (!hidden) piece = pieces_.push(tokenizer_.bytes(*event.token));
+      const std::string_view bytes = tokenizer_.bytes(*event.token);
+      const bool hidden = tokenizer_.is_control(*event.token) && !parser_.reads_control(bytes);
+      if (!hidden && event.finish != Finish::end_token) piece = pieces_.push(bytes);
     }
     if (event.finish) {
       piece += pieces_.finish();
       finish_ = finish_of(*event.finish);
     }
     if (pieces_.stop()) finish_ = WAYRA_FINISH_STOP;
-    text_ += piece;
-    if (piece.empty() || options_.on_text == nullptr) return;
-    if (options_.on_text(piece.c_str(), piece.size(), options_.user) != 0 && !finish_) finish_ = WAYRA_FINISH_CANCELLED;
+    const bool is_last = finish_.has_value();
+    deliver(parser_.push(piece));
+    if (is_last) deliver(parser_.finish());
+  }
+
+  // With no tools there are no calls.
+  void deliver(const std::vector<ReplyDelta>& deltas) {
+    for (const auto& [kind, piece] : deltas) {
+      if (declined_ || piece.empty()) continue;
+      const bool is_reasoning = kind == ReplyDelta::Kind::reasoning;
+      (is_reasoning ? reasoning_ : text_) += piece;
+      const auto callback = is_reasoning ? options_.on_reasoning : options_.on_text;
+      declined_ = callback != nullptr && callback(piece.c_str(), piece.size(), options_.user) != 0;
+    }
   }
 
   const Tokenizer& tokenizer_;
   wayra_generate_options options_;
   ReplyText pieces_;
+  ReplyParser parser_;
   Stream stream_;
-  std::string text_;
+  std::string text_, reasoning_;
+  bool declined_ = false;  // by a callback
   int32_t tokens_ = 0;
   std::optional<wayra_finish> finish_;
 };
 
-std::vector<TokenId> chat_prompt(const wayra_model& model, const wayra_message* given, size_t count) {
-  check(model.chat_template.has_value(), WAYRA_UNSUPPORTED, "this model can only continue a prompt: {}",
-        model.why_no_chat);
+Prompt chat_prompt(const wayra_model& model, const wayra_message* given, size_t count) {
+  check(model.chat.has_value(), WAYRA_UNSUPPORTED, "this model can only continue a prompt: {}", model.why_no_chat);
   check(count > 0, WAYRA_INVALID_ARGUMENT, "there are no messages");
   const size_t stride = checked_size(given, kFirstMessageSize, "messages");
   auto messages = nlohmann::ordered_json::array();
@@ -155,7 +183,8 @@ std::vector<TokenId> chat_prompt(const wayra_model& model, const wayra_message* 
     messages.push_back({{"role", to_valid_utf8(non_null(message.role, "a message's role"))},
                         {"content", to_valid_utf8(non_null(message.content, "a message's content"))}});
   }
-  return model.tokenizer.encode(model.chat_template->render(messages));
+  const ChatTurn turn = model.chat->prepare(messages);
+  return {model.tokenizer.encode(turn.prompt), turn.syntax};
 }
 
 wayra_status generate(wayra_model* model, const wayra_generate_options* given, wayra_reply** reply,
@@ -188,7 +217,8 @@ wayra_status wayra_default_sampling(const wayra_model* model, wayra_sampling* sa
 
 wayra_status wayra_generate(wayra_model* model, const char* prompt, const wayra_generate_options* options,
                             wayra_reply** reply) {
-  return c::generate(model, options, reply, [&] { return model->tokenizer.encode(c::non_null(prompt, "prompt")); });
+  return c::generate(model, options, reply,
+                     [&] { return c::Prompt{model->tokenizer.encode(c::non_null(prompt, "prompt"))}; });
 }
 
 wayra_status wayra_chat(wayra_model* model, const wayra_message* messages, size_t count,

@@ -31,17 +31,13 @@ wayra_load_options checked_options(const wayra_load_options* given) {
   return options;
 }
 
-void check_wanted(const wayra_load_options& options) {
-  check(!is_cancelled(options.canceller), WAYRA_CANCELLED, "the load was cancelled");
-}
-
 void report(const wayra_load_options& options, const std::string& job, double share) {
   if (options.on_progress != nullptr) options.on_progress(job.c_str(), share, options.user);
-  check_wanted(options);
+  check_wanted(options.canceller, "the load");
 }
 
 std::filesystem::path resolve(const wayra_load_options& options) {
-  check_wanted(options);
+  check_wanted(options.canceller, "the load");
   if (options.path != nullptr) return options.path;
   return hub::download_model(options.repository, [&](const hub::Progress& progress) {
     report(options, "downloading " + printable(progress.file),
@@ -69,7 +65,7 @@ void read_chat_template(wayra_model& model) {
   try {
     const std::optional<std::string> source = model.file.metadata.text("tokenizer.chat_template");
     require(source.has_value(), "it has no chat template");
-    model.chat_template.emplace(*source, tokenizer.spelling(tokenizer.bos()), tokenizer.spelling(tokenizer.eos()));
+    model.chat.emplace(*source, tokenizer.spelling(tokenizer.bos()), tokenizer.spelling(tokenizer.eos()));
   } catch (const Error& error) {
     model.why_no_chat = error.what();
   }
@@ -95,7 +91,7 @@ wayra_model::wayra_model(const wayra_load_options& options)
   info = {.architecture = model.architecture.c_str(),
           .device = device.c_str(),
           .vocabulary = static_cast<int32_t>(model.vocabulary),
-          .has_chat_template = chat_template ? 1 : 0};
+          .has_chat_template = chat ? 1 : 0};
   if (model.encoder) {
     embedder.emplace(*weights, loader->device(), EmbedderOptions{.context = options.context});
     info.context = embedder->context();

@@ -9,7 +9,7 @@
 #include "engine/model_loader.h"
 #include "engine/service.h"
 #include "library/c/boundary.h"
-#include "text/chat_template.h"
+#include "text/reply/chat_protocol.h"
 
 // Each member may point into those before it.
 struct wayra_model {
@@ -17,7 +17,7 @@ struct wayra_model {
 
   const wayra::ModelFile file;
   const wayra::Tokenizer tokenizer;
-  std::optional<wayra::ChatTemplate> chat_template;
+  std::optional<wayra::ChatProtocol> chat;
   std::string why_no_chat;  // if there is no template
 
   std::optional<wayra::ModelLoader> loader;
