@@ -4,6 +4,12 @@ if(NOT compiler_is_recent)
                       "${CMAKE_CXX_COMPILER_VERSION}. Remove ${PROJECT_BINARY_DIR} and name another with CXX=...")
 endif()
 
+if(WAYRA_INSTALL_DEPS)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+  execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/install_deps.py env COMMAND_ERROR_IS_FATAL ANY)
+  list(PREPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/env)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(fmt 11 CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)

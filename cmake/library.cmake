@@ -18,3 +18,5 @@ endforeach()
 
 add_executable(classify ${PROJECT_SOURCE_DIR}/examples/classify.cpp)
 target_link_libraries(classify PRIVATE wayra::wayra)
+add_executable(c_api_speed ${PROJECT_SOURCE_DIR}/bench/c_api_speed.cpp)
+target_link_libraries(c_api_speed PRIVATE wayra::wayra)

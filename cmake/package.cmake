@@ -31,8 +31,12 @@ install(DIRECTORY docs examples DESTINATION share/doc/wayra)
 # Libraries from a conda environment, as the pinned ones are, go along. Any others are the system's business.
 cmake_path(SET environment NORMALIZE "${fmt_DIR}/../../..")
 if(IS_DIRECTORY "${environment}/conda-meta")
-  install(CODE "execute_process(COMMAND python3 [[${PROJECT_SOURCE_DIR}/scripts/bundle_libraries.py]] [[${environment}]]
-                                        \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" ${shipped_files}
+  set(python python3)
+  if(Python_EXECUTABLE)
+    set(python ${Python_EXECUTABLE})
+  endif()
+  install(CODE "execute_process(COMMAND [[${python}]] [[${PROJECT_SOURCE_DIR}/scripts/bundle_libraries.py]]
+                                        [[${environment}]] \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" ${shipped_files}
                                 COMMAND_ERROR_IS_FATAL ANY)")
 endif()
 

@@ -125,7 +125,7 @@ def main(names: list[str]) -> None:
             if Environment(ROOT, name).is_current():
                 continue
             print(f"Installing deps/{name}.txt into .deps/{name}", file=sys.stderr)
-            if subprocess.run([str(installer_python()), __file__, "--in-installer", name], check=False).returncode:
+            if subprocess.run([installer_python(), "-I", __file__, "--in-installer", name], check=False).returncode:
                 sys.exit(1)
 
 

@@ -9,8 +9,9 @@ import check_includes
 from tidy import ROOT, tidy
 
 TOOLS = ROOT / ".deps" / "lint" / "bin"
-CODE_FOLDERS = ["bench", "examples", "include", "scripts", "src", "tests"]
+CODE_FOLDERS = ["bench", "examples", "include", "python", "scripts", "src", "tests"]
 CPP = {".h", ".c", ".cpp", ".cu", ".cuh", ".inc", ".kernel", ".cl", ".glsl"}
+PYTHON = {".py", ".pyi"}
 
 
 def files_in(paths: list[Path], suffixes: set[str]) -> list[Path]:
@@ -32,7 +33,7 @@ def check_include_direction() -> bool:
 
 
 def reformat(paths: list[Path]) -> list[bool]:
-    python = files_in(paths, {".py"})
+    python = files_in(paths, PYTHON)
     return [
         run("clang-format", ["-i"], files_in(paths, CPP)),
         run("ruff", ["check", "--select", "I", "--fix"], python),
@@ -41,7 +42,7 @@ def reformat(paths: list[Path]) -> list[bool]:
 
 
 def check(paths: list[Path], jobs: int) -> list[bool]:
-    python = files_in(paths, {".py"})
+    python = files_in(paths, PYTHON)
     typed = [file for file in python if not file.is_relative_to(ROOT / "tests")]
     return [
         run("clang-format", ["--dry-run", "--Werror"], files_in(paths, CPP)),

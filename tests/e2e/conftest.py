@@ -1,10 +1,12 @@
 """Fixtures for the tests that drive the built program."""
 
+import importlib
 import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -83,6 +85,30 @@ def converted(wayra, hub_model, tmp_path_factory):
 
     yield convert
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def chat_model(converted):
+    return converted("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0")
+
+
+@pytest.fixture(scope="session")
+def python(bin_dir, tmp_path_factory):
+    """A Python that has the package and mypy: WAYRA_PYTHON, or else a new one."""
+    import python_package
+
+    if "WAYRA_PYTHON" in os.environ:
+        return Path(os.environ["WAYRA_PYTHON"])
+    if not (ROOT / ".git").exists() or not (bin_dir.parent / "CMakeCache.txt").exists():
+        pytest.skip("the wheel is built from a git checkout, with the settings of its build folder")
+    return python_package.install(bin_dir.parent, tmp_path_factory.mktemp("python"))
+
+
+@pytest.fixture(scope="session")
+def package(python):
+    """The package of that Python, imported here."""
+    sys.path.extend(map(str, python.parents[1].glob("lib/python*/site-packages")))
+    return importlib.import_module("wayra")
 
 
 @pytest.fixture(scope="session")

@@ -43,13 +43,10 @@ def prefix(bin_dir, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def model(converted):
-    return converted("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0")
-
-
-@pytest.fixture(scope="module")
-def answer(prefix, model):
-    return run(prefix / "bin/wayra", "run", "-m", model, "-p", QUESTION, "--temp", 0, "-c", 2048, "-dev", "cpu").stdout
+def answer(prefix, chat_model):
+    return run(
+        prefix / "bin/wayra", "run", "-m", chat_model, "-p", QUESTION, "--temp", 0, "-c", 2048, "-dev", "cpu"
+    ).stdout
 
 
 def test_the_program_chats(answer):
@@ -100,15 +97,16 @@ def test_bundled_libraries_bring_their_licences(prefix):
     assert licensed >= {"cli11", "fmt", "libedit", "libhwy", "libstdcxx", "ncurses", "openssl", "pcre2"}
 
 
-def test_the_c_example_builds_through_find_package(prefix, model, answer, tmp_path):
+def test_the_examples_build_through_find_package(prefix, chat_model, answer, tmp_path):
     tool("cmake", "-S", prefix / "share/doc/wayra/examples", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
     tool("cmake", "--build", tmp_path)
-    assert run(tmp_path / "chat", model, QUESTION, "cpu").stdout == answer
+    assert run(tmp_path / "classify", "cpu").stdout.startswith("input 0: class 3")
+    assert run(tmp_path / "chat", chat_model, QUESTION, "cpu").stdout == answer
 
 
-def test_the_c_example_builds_through_pkg_config(prefix, model, answer, tmp_path):
+def test_the_c_example_builds_through_pkg_config(prefix, chat_model, answer, tmp_path):
     flags = shlex.split(tool("pkg-config", "--cflags", "--libs", "wayra", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig"))
     strict = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
     source = prefix / "share/doc/wayra/examples/chat.c"
     tool("cc", *strict, source, *flags, f"-Wl,-rpath,{prefix}/lib", "-o", tmp_path / "chat")
-    assert run(tmp_path / "chat", model, QUESTION, "cpu").stdout == answer
+    assert run(tmp_path / "chat", chat_model, QUESTION, "cpu").stdout == answer
