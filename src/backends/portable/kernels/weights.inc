@@ -120,17 +120,21 @@ FUNCTION uint negate_bytes(uint values, uint four_signs) {
   return (values ^ ones * 255u) + ones;
 }
 
-// Of weights 8i to 8i + 7. `high` is what the run's codes have beyond a byte.
+// Code `i` of a run, from its byte and what all the codes have beyond a byte. Masking last keeps compilers from making
+// a funnel shift of it, which Oclgrind 21.10 lacks.
+FUNCTION i64 grid_code(Format f, uint low, uint high, int i) {
+  return i64((low & 255u) | (high << 8 >> i * (f.bits - 8) & ((1u << f.bits) - 256u)));
+}
+
+// Of weights 8i to 8i + 7.
 FUNCTION uvec2 grid_values(Format f, Address codebook, PackedRun packed, uint high, int i) {
-  const int extra = f.bits - 8;
   uvec2 values;
   if (f.width == 8) {
-    const uint low = (f.sign_bits > 0 ? packed.pair.x : packed.single) >> 8 * i & 255u;
-    values = load_uvec2(codebook, i64(low | low_bits(high >> i * extra, extra) << 8));
+    values = load_uvec2(codebook, grid_code(f, (f.sign_bits > 0 ? packed.pair.x : packed.single) >> 8 * i, high, i));
   } else {
     const uint low = (i < 2 ? packed.pair.x : packed.pair.y) >> (i & 1) * 16;
-    values = uvec2(load_u32(codebook, i64((low & 255u) | low_bits(high >> 2 * i * extra, extra) << 8)),
-                   load_u32(codebook, i64((low >> 8 & 255u) | low_bits(high >> (2 * i + 1) * extra, extra) << 8)));
+    values = uvec2(load_u32(codebook, grid_code(f, low, high, 2 * i)),
+                   load_u32(codebook, grid_code(f, low >> 8, high, 2 * i + 1)));
   }
   if (f.sign_bits == 0) return values;
   uint signs = low_bits(grid_signs(f, packed) >> i * f.sign_bits, f.sign_bits);
