@@ -32,7 +32,19 @@ HWY_INLINE Floats reciprocal(Floats value) { return hn::IfThenElseZero(hn::Abs(v
 constexpr float kRounder = 0x1.8p23F;
 
 HWY_INLINE Floats nearest(Floats value, Floats lowest, Floats highest) {
-  return hn::Min(hn::Max(value, lowest), highest) + all(kRounder) - all(kRounder);
+  return hn::Round(hn::Min(hn::Max(value, lowest), highest));
+}
+
+// Four values for each 128-bit block of a vector, from places `stride` apart.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const float* values, ptrdiff_t stride) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, values);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_blocks(half, values + hn::MaxLanes(half) / 4 * stride, stride),
+                       load_blocks(half, values, stride));
+  }
 }
 
 enum class Levels : uint8_t { centered, offset, table };
@@ -149,8 +161,18 @@ class Groups {
   }
 
   HWY_INLINE void transpose(const float* values, Floats* to) const {
-    const Ints starts = hn::Iota(kI32, 0) * hn::Set(kI32, size_);
-    for (int i = 0; i < size_; ++i) to[i] = hn::GatherIndex(kF32, values + i, starts);
+    const ptrdiff_t size = size_;
+    for (int i = 0; i < size; i += 4) {
+      const auto of_group = [&](int group) HWY_ATTR { return load_blocks(kF32, values + group * size + i, 4 * size); };
+      const Floats low[2] = {hn::InterleaveLower(kF32, of_group(0), of_group(2)),
+                             hn::InterleaveLower(kF32, of_group(1), of_group(3))};
+      const Floats high[2] = {hn::InterleaveUpper(kF32, of_group(0), of_group(2)),
+                              hn::InterleaveUpper(kF32, of_group(1), of_group(3))};
+      to[i] = hn::InterleaveLower(kF32, low[0], low[1]);
+      to[i + 1] = hn::InterleaveUpper(kF32, low[0], low[1]);
+      to[i + 2] = hn::InterleaveLower(kF32, high[0], high[1]);
+      to[i + 3] = hn::InterleaveUpper(kF32, high[0], high[1]);
+    }
   }
 
   HWY_INLINE void weigh(const float* importance, float emphasis) {
