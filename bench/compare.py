@@ -85,7 +85,11 @@ class Program:
         return [json.JSONDecoder().raw_decode(done.output, start)[0] for start in starts], done
 
     def speed(self, *flags: str) -> float:
-        return float(self.bench(*flags)[0][0]["avg_ts"])
+        return median_speed(self.bench(*flags)[0][0])
+
+
+def median_speed(row: dict[str, Any]) -> float:
+    return float(statistics.median(row["samples_ts"]))
 
 
 def as_flagged(program: Program) -> Figures:
@@ -95,7 +99,7 @@ def as_flagged(program: Program) -> Figures:
         return Test(Path(row["model_filename"]).name, "+".join(parts) + depth)
 
     rows, _ = program.bench()
-    figures = {test_of(row): row["avg_ts"] for row in rows}
+    figures = {test_of(row): median_speed(row) for row in rows}
     if len(figures) < len(rows):
         sys.exit("only -m, -p, -n, -pg and -d may have several values; run once for each value of the other flags")
     return figures
@@ -112,9 +116,10 @@ def embed(program: Program, model: Path) -> Figures:
 def decode(program: Program, model: Path) -> Figures:
     profile = ["--profile"] if program.name == WAYRA else []
     [row], done = program.bench("-m", str(model), "-p", "0", "-n", "32", *profile)
-    figures = {Test(model.name, "tg32"): row["avg_ts"]}
+    figures = {Test(model.name, "tg32"): median_speed(row)}
     if found := re.search(r"the device reads (\S+) GB/s", done.notes):
-        figures[Test(model.name, "tg32", "% of bandwidth")] = row["bytes_per_second"] / float(found[1]) / 1e7
+        read = row["bytes_per_second"] / row["avg_ts"] * median_speed(row)
+        figures[Test(model.name, "tg32", "% of bandwidth")] = read / float(found[1]) / 1e7
     return figures
 
 
@@ -175,10 +180,15 @@ def take_values(flags: list[str], *names: str) -> tuple[list[str], list[str]]:
 def take_turns(programs: list[Program], rounds: int, measure: Callable[[Program], Figures], results: Results) -> None:
     for index in range(rounds):
         # None always runs on another's heat.
+        turn: Results = {}
         for program in programs if index % 2 == 0 else reversed(programs):
             for test, value in measure(program).items():
-                results.setdefault(test, {}).setdefault(program.name, []).append(value)
+                turn.setdefault(test, {}).setdefault(program.name, []).append(value)
                 print(f"round {index + 1}, {program.name}: {test.model} {test.name} {value:.1f}", file=sys.stderr)
+        for test, by_name in turn.items():
+            for name, values in by_name.items():
+                best = max(values) if test.unit in ("t/s", "% of bandwidth") else min(values)
+                results.setdefault(test, {}).setdefault(name, []).append(best)
 
 
 def spread(values: list[float], digits: int) -> str:
@@ -212,7 +222,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rows", type=lambda text: text.split(","), default=[], help="fixed tests, for each model")
     for name, example in (("wayra", "-dev cuda"), ("llama", "-fa 1"), ("ik", "-rtr 1")):
         flag = f"--{name}-flags"
-        parser.add_argument(flag, type=shlex.split, default=[], help=f'for that program alone: {flag}="{example}"')
+        text = f'for that program alone: {flag}="{example}"; if repeated, the best of each round counts'
+        parser.add_argument(flag, type=shlex.split, action="append", help=text)
     parser.add_argument("flags", nargs="+", help="for every program, after --")
     options = parser.parse_args()
     if options.rounds < 1:
@@ -228,19 +239,24 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     shared = options.other_flags if options.rows else options.flags
-    programs = [
-        Program(WAYRA, [options.wayra, "bench"], [*options.wayra_flags, *shared]),
-        Program(LLAMA, [options.llama_bench], [*options.llama_flags, *shared]),
-    ]
+    commands = {
+        WAYRA: ([options.wayra, "bench"], options.wayra_flags),
+        LLAMA: ([options.llama_bench], options.llama_flags),
+    }
     if options.ik_bench:
-        programs.append(Program(IK, [options.ik_bench], [*options.ik_flags, *shared]))
+        commands[IK] = ([options.ik_bench], options.ik_flags)
+    programs = [
+        Program(name, command, [*flags, *shared])
+        for name, (command, settings) in commands.items()
+        for flags in settings or [[]]
+    ]
     results: Results = {}
     if not options.rows:
         take_turns(programs, options.rounds, as_flagged, results)
     for model in options.models:
         for row in options.rows:
             take_turns(programs, options.rounds, partial(ROWS[row], model=Path(model)), results)
-    print_table(results, [program.name for program in programs[1:]])
+    print_table(results, list(commands)[1:])
 
 
 if __name__ == "__main__":
