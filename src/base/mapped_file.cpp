@@ -34,6 +34,17 @@ void request_pages(std::span<const std::byte> bytes) {
   ::madvise(const_cast<std::byte*>(bytes.data()) - lead, bytes.size() + lead, MADV_WILLNEED);
 }
 
+bool seems_cached(std::span<const std::byte> bytes) {
+  constexpr size_t kSamples = 8;
+  const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+  for (size_t sample = 0; sample < kSamples; ++sample) {
+    auto* byte = const_cast<std::byte*>(bytes.data()) + (2 * sample + 1) * bytes.size() / (2 * kSamples);
+    unsigned char state = 0;
+    if (::mincore(byte - reinterpret_cast<uintptr_t>(byte) % page, 1, &state) != 0 || state % 2 == 0) return false;
+  }
+  return true;
+}
+
 void drop_resident_pages(std::span<const std::byte> bytes) {
   const auto page = static_cast<uintptr_t>(::sysconf(_SC_PAGESIZE));
   const auto address = reinterpret_cast<uintptr_t>(bytes.data());

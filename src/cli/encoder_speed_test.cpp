@@ -16,7 +16,8 @@ EncoderSpeedTest::EncoderSpeedTest(const Model& model, Device& device, const Cac
 }
 
 void EncoderSpeedTest::prepare(bool warm_up) {
-  if (warm_up) measure();
+  // The CPU repacks its weights at their second use.
+  for (int run = 0; warm_up && run < 2; ++run) measure();
 }
 
 SpeedTest::Sample EncoderSpeedTest::measure() {

@@ -41,6 +41,11 @@ SpeedTest::SpeedTest(const Model& model, Device& device, const CacheTypes& types
 void SpeedTest::prepare(bool warm_up) {
   for (Stream& stream : streams_) {
     stream.sequence = engine_.open();
+    if (warm_up && &stream == streams_.data()) {
+      // The CPU repacks its weights at their second use, which must not be a timed one.
+      engine_.submit(stream.sequence, greedy({vocabulary_ - 1}, 1));
+      finish_requests();
+    }
     append_random(stream.past, cached_tokens(workload_));
     if (!stream.past.empty()) engine_.submit(stream.sequence, greedy(stream.past, 1));
   }

@@ -5,10 +5,15 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "backends/backend_test.h"
+#include "backends/cpu/job.h"
+#include "backends/cpu/weight.h"
+#include "base/mapped_file.h"
 #include "device/registry.h"
+#include "file_helpers.h"
 #include "graph/sampling.h"
 #include "ops/forms.h"
 #include "quant/block_format.h"
@@ -65,6 +70,17 @@ void fill_codes(Type type, std::byte* data, int64_t blocks, uint8_t value) {
   }
 }
 
+// For each sign, a token with all, the first half, the first two or the first one of each 16 at one size.
+Tensor extreme_activations(Case& c, int64_t length) {
+  std::vector<float> x;
+  for (const int filled : {16, 8, 2, 1}) {
+    for (const float value : {127.0F, -127.0F}) {
+      for (int64_t i = 0; i < length; ++i) x.push_back(i % 16 < filled ? value : 0);
+    }
+  }
+  return c.floats({length, std::ssize(x) / length}, x);
+}
+
 // The shapes leave a remainder of panels, strips, pieces, tiles and groups of tokens.
 TEST_P(CpuKernels, ProductsOfEachFormat) {
   for (const Type type : kWeightTypes) {
@@ -88,9 +104,32 @@ TEST_P(CpuKernels, ExtremeCodesAreExact) {
         const Tensor weight = c.weight(type, kLength, 20, [&](std::byte* data) {
           fill_codes(type, data, 20 * kLength / type_info(type).block, fill);
         });
-        std::vector<float> x(kLength * 6);
-        for (size_t i = 0; i < x.size(); ++i) x[i] = i / kLength % 2 == 0 ? 127 : -127;
-        c.check("output", matmul(weight, c.floats({kLength, 6}, x)), kF32Tolerance);
+        c.check("output", matmul(weight, extreme_activations(c, kLength)), kF32Tolerance);
+      });
+    }
+  }
+}
+
+TEST_P(CpuKernels, ExtremeHalvesAreExact) {
+  constexpr int64_t kLength = 192;
+  for (const Type type : {Type::F16, Type::BF16}) {
+    compare(fmt::format("{}", type), [&](Case& c) {
+      const Tensor weight = c.weight(type, kLength, 20, [&](std::byte* data) {
+        std::vector<float> values(20 * kLength);
+        for (size_t i = 0; i < values.size(); ++i) values[i] = i / kLength % 2 == 0 ? 65280 : -0x1p-14F;
+        quantize(type, values, data);
+      });
+      c.check("output", matmul(weight, extreme_activations(c, kLength)), kF32Tolerance);
+    });
+  }
+}
+
+// Activations rounded to f16 would give 2e-4.
+TEST_P(CpuKernels, HalvesRoundLittleInPromptsAndNotInDecode) {
+  for (const Type type : {Type::F16, Type::BF16}) {
+    for (const auto& [phase, tolerance] : {std::pair{Phase::prefill, 1.6e-4}, {Phase::decode, kF32Tolerance}}) {
+      compare(fmt::format("{}", type), phase, [&, bound = tolerance](Case& c) {
+        c.check("output", matmul(c.weight(type, 1100, 300), c.random({1100, 23})), bound);
       });
     }
   }
@@ -144,6 +183,28 @@ TEST_P(CpuKernels, WeightsLeftInTheirFileGiveTheSameBits) {
         c.check("products", matmul(stack, c.random({shape[0], 18, 3})), kExact);
         c.check("rows", get_rows(stack, c.integers({2, 3}, {0, 74, 16, 75, 3, 63})), kExact);
       });
+    };
+    expect_alike(fmt::format("{}", type), run_with(true), run_with(false));
+  }
+}
+
+// Each run of a case is made twice, and must give the same bits both times.
+TEST_P(CpuKernels, CachedWeightsWaitForTheirSecondUse) {
+  const Shape shape{768, 75};
+  for (const Type type : {Type::F16, Type::Q4_K, Type::Q8_0}) {
+    std::string bytes(byte_size(type, shape), 0);
+    random_blocks(type, 1, 0.04F, std::as_writable_bytes(std::span(bytes)));
+    const ScratchFolder folder;
+    const auto file = std::make_shared<MappedFile>(folder.write("weights", bytes));
+    const auto run_with = [&](bool mapped) {
+      const auto weight = device_->load_weight({"matrix", type, shape, file->bytes(), file, mapped});
+      EXPECT_EQ(cpu::Weight::promised_bytes(), mapped ? weight->bytes() : 0);
+      Outcome outcome = run_on(*device_, Phase::prefill, [&](Case& c) {
+        c.check("products", matmul(c.graph().external(*weight, type, shape), c.random({shape[0], 18})), kExact);
+      });
+      EXPECT_EQ(outcome.misbehaviour, "");
+      EXPECT_EQ(cpu::Weight::promised_bytes(), 0);
+      return outcome;
     };
     expect_alike(fmt::format("{}", type), run_with(true), run_with(false));
   }
@@ -253,6 +314,15 @@ TEST_P(CpuKernels, Sample) {
       for (int i = 0; i < 4; ++i) words.insert(words.end(), row.begin(), row.end());
       c.check("ids", sample(c.floats({kVocabulary, 4}, logits), c.integers({kSampleSettingsWords, 4}, words)), kExact);
     });
+  }
+}
+
+TEST(CpuWorkers, StretchesRunEachTaskOnce) {
+  cpu::Workers workers(5);
+  for (const size_t tasks : {0, 1, 3, 5, 64, 100000}) {
+    std::vector<std::atomic<int>> runs(tasks);
+    workers.for_each_in_stretches(tasks, [&](size_t task, int /*thread*/) { ++runs[task]; });
+    EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), tasks);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "backends/cpu/byte_dot-inl.h"
+#include "backends/cpu/own_steps-inl.h"
 #include "backends/cpu/panels.h"
 #include "backends/cpu/prefetch.h"
 #include "backends/cpu/vectors-inl.h"
@@ -16,14 +17,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace wayra::cpu::HWY_NAMESPACE {
 
-// Returns the scale. It is NaN if any value is not finite, so that the fault reaches every result.
-template <int kCount, int kMaxActivation, class Activation>
-HWY_INLINE float quantize_activations(const float* x, Activation* codes) {
+// Returns the scale, which is at least `least_step` and makes the largest value exact. It is NaN if any value is not
+// finite, so that the fault reaches every result.
+template <int kCount, int kMost, class Activation>
+HWY_INLINE float quantize_activations(const float* x, float least_step, Activation* codes) {
   // As integers, NaN and infinity are above all other magnitudes.
   Ints top = hn::Zero(kI32);
   for (int i = 0; i < kCount; i += kLanes) top = hn::Max(top, hn::BitCast(kI32, hn::Abs(hn::LoadU(kF32, x + i))));
   const auto largest = std::bit_cast<float>(hn::ReduceMax(kI32, top));
-  const float inverse = kMaxActivation / largest;
+  const float most = largest < kMost * least_step ? static_cast<float>(static_cast<int>(largest / least_step)) : kMost;
+  const float inverse = most / largest;
   const Floats factor = hn::Set(kF32, std::isfinite(inverse) ? inverse : 0);
   const auto round = [&](int i) HWY_ATTR { return hn::NearestInt(hn::Mul(hn::LoadU(kF32, x + i), factor)); };
   const hn::Rebind<Activation, decltype(kI16)> narrow;
@@ -35,7 +38,7 @@ HWY_INLINE float quantize_activations(const float* x, Activation* codes) {
       hn::StoreU(words, narrow, codes + i);
     }
   }
-  return std::isfinite(largest) ? largest / kMaxActivation : NAN;
+  return std::isfinite(largest) ? largest / most : NAN;
 }
 
 // Four bytes in every lane.
@@ -79,9 +82,10 @@ struct AffineBlocks {
   static_assert(kChain % 8 == 0 && kRun % kChain == 0);
 
   struct Input {
-    typename Dot::Activation codes[kBlock];
+    int8_t codes[kBlock];
     float scales[kSpans];
     [[no_unique_address]] std::array<int32_t, Dot::kZero != 0 ? kBlock / kChain : 0> starts;
+    [[no_unique_address]] std::array<ChainSteps, Dot::kOwnSteps ? kBlock / kChain : 0> steps;
     [[no_unique_address]] std::array<int16_t, kAffine.has_offset ? kGroups : 0> group_sums;
   };
 
@@ -150,20 +154,17 @@ struct AffineBlocks {
       return hn::And(hn::BitCast(kU8, line), hn::Set(kU8, from.mask() << position));
     }
 
-    HWY_INLINE Bytes codes(int run, int quad, int part, int half) const {
+    HWY_INLINE Bytes codes(int run, int quad, int half) const {
       const CodeField low = low_field(kAffine.bits, quad);
       Bytes bits = extract(run, low, 0, half);
       if (kAffine.bits > low.width) bits = hn::Or(bits, extract(run, high_field(kAffine.bits, quad), low.width, half));
-      if constexpr (!kAffine.is_table()) return Dot::part(bits, part);
-      // A part that is the whole quad is made from each value alone, which can be done once, on the table.
-      if constexpr (Dot::kParts == 1) return look_up(Dot::part(raised_table(), 0), bits);
-      return Dot::part(look_up(raised_table(), bits), part);
+      return kAffine.is_table() ? look_up(Dot::operand(raised_table()), bits) : Dot::operand(bits);
     }
   };
 
   // The same values ready for use, for when many tokens share them.
   struct Unpacked {
-    Bytes all_codes[kRuns][kRunQuads][Dot::kParts][2];
+    Bytes all_codes[kRuns][kRunQuads][2];
     Floats scales[2], offsets[2];
     [[no_unique_address]] std::array<Total[2], kSubScales> all_sub_scales;
     [[no_unique_address]] std::array<Shorts[2], kSubOffsetPairs> all_sub_offsets;
@@ -172,12 +173,18 @@ struct AffineBlocks {
     HWY_INLINE Floats offset(int half) const { return offsets[half]; }
     HWY_INLINE Total sub_scale(int group, int half) const { return all_sub_scales[group][half]; }
     HWY_INLINE Shorts sub_offsets(int pair, int half) const { return all_sub_offsets[pair][half]; }
-    HWY_INLINE Bytes codes(int run, int quad, int part, int half) const { return all_codes[run][quad][part][half]; }
+    HWY_INLINE Bytes codes(int run, int quad, int half) const { return all_codes[run][quad][half]; }
   };
 
   static HWY_INLINE void prepare(const float* x, Input& input) {
     for (int first = 0; first < kBlock; first += kSpan) {
-      input.scales[first / kSpan] = quantize_activations<kSpan, Dot::kMaxActivation>(x + first, input.codes + first);
+      float& scale = input.scales[first / kSpan];
+      if constexpr (Dot::kOwnSteps) {
+        scale =
+            OwnSteps<kAffine, kChain, kSpan>::quantize(x + first, input.codes + first, &input.steps[first / kChain]);
+      } else {
+        scale = quantize_activations<kSpan, kMaxActivation>(x + first, 0, input.codes + first);
+      }
     }
     for (size_t chain = 0; chain < input.starts.size(); ++chain) {
       input.starts[chain] = Dot::start(input.codes + chain * kChain);
@@ -202,9 +209,7 @@ struct AffineBlocks {
       }
       _Pragma("GCC unroll 1") for (int run = 0; run < kRuns; ++run) {
         WAYRA_UNROLL for (int quad = 0; quad < kRunQuads; ++quad) {
-          Bytes parts[Dot::kParts];
-          for (int part = 0; part < Dot::kParts; ++part) parts[part] = packed.codes(run, quad, part, half);
-          for (int part = 0; part < Dot::kParts; ++part) unpacked.all_codes[run][quad][part][half] = parts[part];
+          unpacked.all_codes[run][quad][half] = packed.codes(run, quad, half);
         }
       }
     }
@@ -222,18 +227,26 @@ struct AffineBlocks {
       const int32_t start = Dot::kZero != 0 ? inputs[token].starts[chain] : 0;
       sums[token][0] = sums[token][1] = hn::BitCast(hn::DFromV<typename Dot::Sum>(), hn::Set(kI32, start));
     }
-    WAYRA_UNROLL for (int i = 0; i < Dot::kChainQuads * Dot::kParts; ++i) {
-      const int quad = first_quad + i / Dot::kParts;
-      const Bytes codes[2] = {block.codes(run, quad, i % Dot::kParts, 0), block.codes(run, quad, i % Dot::kParts, 1)};
+    WAYRA_UNROLL for (int i = 0; i < Dot::kChainQuads; ++i) {
+      Bytes codes[2] = {block.codes(run, first_quad + i, 0), block.codes(run, first_quad + i, 1)};
+      if constexpr (Dot::kOwnSteps) pin(codes[0], codes[1]);
       WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
-        Dot::add(sums[token], codes, broadcast_word(inputs[token].codes + first + i * (kQuad / Dot::kParts)));
+        Dot::add(sums[token], codes, broadcast_word(inputs[token].codes + first + i * kQuad));
         pin(sums[token][0], sums[token][1]);
       }
     }
+    Ints factors[2];
     WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
-      Ints factor = Dot::factor(hn::Set(kI32, 1));
-      if constexpr (kTwoLevel && !kFloatSteps) factor = block.sub_scale(group, half);
-      WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
+      factors[half] = Dot::factor(hn::Set(kI32, 1));
+      if constexpr (kTwoLevel && !kFloatSteps) factors[half] = block.sub_scale(group, half);
+    }
+    WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
+      WAYRA_UNROLL for (int half = 0; half < 2; ++half) {
+        Ints factor = factors[half];
+        if constexpr (Dot::kOwnSteps) {
+          const Shorts steps = hn::BitCast(kI16, broadcast_word(&inputs[token].steps[chain]));
+          factor = hn::BitCast(kI32, kTwoLevel ? hn::Mul(steps, hn::BitCast(kI16, factor)) : steps);
+        }
         Total& total = totals[token][half];
         if constexpr (kFloatSteps) {
           total = hn::MulAdd(as_floats(Dot::finish(sums[token][half], factor)), block.sub_scale(group, half), total);
@@ -241,6 +254,7 @@ struct AffineBlocks {
           total = hn::Add(total, Dot::finish(sums[token][half], factor));
         }
       }
+      if constexpr (Dot::kOwnSteps) pin(totals[token][0], totals[token][1]);
     }
   }
 

@@ -21,14 +21,14 @@ namespace wayra::cpu {
 namespace {
 
 std::unique_ptr<Job> make_step(const Step& step, Phase phase, Workers& workers) {
-  if (const auto* linear = std::get_if<step::Linear>(&step)) return make_linear(*linear, workers);
+  if (const auto* linear = std::get_if<step::Linear>(&step)) return make_linear(*linear, phase, workers);
   if (const auto* attention = std::get_if<step::SelfAttention>(&step))
     return make_attention(*attention, phase, workers);
   if (const auto* normalize = std::get_if<step::Normalize>(&step)) return make_normalize(*normalize, workers);
-  if (const auto* experts = std::get_if<step::Experts>(&step)) return make_experts(*experts, workers);
+  if (const auto* experts = std::get_if<step::Experts>(&step)) return make_experts(*experts, phase, workers);
   if (const auto* delta_net = std::get_if<step::DeltaNet>(&step)) return make_delta_net(*delta_net, workers);
   const auto& plain = std::get<step::Plain>(step);
-  if (auto job = make_weight_op(plain, workers)) return job;
+  if (auto job = make_weight_op(plain, phase, workers)) return job;
   if (auto job = make_cache_op(plain, phase, workers)) return job;
   if (auto job = make_recurrent_op(plain, workers)) return job;
   return make_plain(plain, workers);
@@ -63,8 +63,11 @@ class CpuDevice final : public HostDevice {
   DeviceInfo info() const override {
     std::array<char, 100> name{};
     const bool named = hwy::platform::GetCpuString(name.data());
-    return host_info("cpu", fmt::format("{}, {}, {} thread{}", named ? name.data() : "processor", instruction_set(),
-                                        workers_.count(), workers_.count() == 1 ? "" : "s"));
+    DeviceInfo info =
+        host_info("cpu", fmt::format("{}, {}, {} thread{}", named ? name.data() : "processor", instruction_set(),
+                                     workers_.count(), workers_.count() == 1 ? "" : "s"));
+    info.free_bytes -= std::min(info.free_bytes, Weight::promised_bytes());
+    return info;
   }
 
   // Attention hops from page to page of a cache, and would miss an address translation at each hop.

@@ -19,11 +19,7 @@ struct PairSums {
   int16_t first, last;
 };
 
-struct ByteActivations {
-  using Activation = int8_t;
-  static constexpr int kMaxActivation = 127;
-  static constexpr int kParts = 1;
-};
+constexpr int kMaxActivation = 127;
 
 template <int kCount>
 HWY_INLINE PairSums sum_pairs(const int8_t* codes) {
@@ -43,20 +39,25 @@ HWY_INLINE PairSums sum_pairs(const int8_t* codes) {
 }
 
 // A chain sums (code - zero) * activation over kChainQuads quads. It starts from `start` of the chain's activations,
-// which accounts for the zero, and ends with a multiplication by a `factor`. A quad goes in as kParts parts.
+// which accounts for the zero, and ends with a multiplication by a `factor`.
 #if HWY_TARGET == HWY_AVX2
 
 // AVX2 multiplies bytes into 16-bit sums of pairs. Adding the pairs may wrap, which is harmless as long as the chain's
 // final sum fits.
 template <Affine kAffine>
-struct ByteDot : ByteActivations {
+struct ByteDot {
   using Sum = Shorts;
   static constexpr int kZero = kAffine.zero;
   static constexpr unsigned kLargest = std::max(kZero, (1 << kAffine.bits) - 1 - kZero);
-  static constexpr int kChainQuads =
-      std::min<int>(std::min(kAffine.group, kRun) / kQuad, std::bit_floor(INT16_MAX / (2 * kMaxActivation * kLargest)));
+  // Codes of 8 bits would saturate at once, so the activations of each sum have a step of their own (own_steps-inl.h).
+  // On real models chains of four quads then round less than one scale for each 32 activations.
+  static constexpr bool kOwnSteps = kAffine.bits > 7;
+  static constexpr int kChainQuads = kOwnSteps
+                                         ? 4
+                                         : std::min<int>(std::min(kAffine.group, kRun) / kQuad,
+                                                         std::bit_floor(INT16_MAX / (2 * kMaxActivation * kLargest)));
 
-  static HWY_INLINE Bytes part(Bytes codes, int /*index*/) { return codes; }
+  static HWY_INLINE Bytes operand(Bytes codes) { return codes; }
 
   static HWY_INLINE int32_t start(const int8_t* chain) {
     const PairSums sums = sum_pairs<kChainQuads * kQuad>(chain);
@@ -80,57 +81,18 @@ struct ByteDot : ByteActivations {
   }
 };
 
-// A pair of bytes saturates above 7-bit codes, so these go as 16-bit words: half a quad at a time. The activations get
-// more bits at no cost.
-template <Affine kAffine>
-  requires(kAffine.bits > 7)
-struct ByteDot<kAffine> {
-  using Sum = Ints;
-  using Activation = int16_t;
-  static constexpr int kMaxActivation = 2047;  // a total of 128 products fits, under sub-scales of up to 64
-  static constexpr int kParts = 2;
-  static constexpr int kZero = kAffine.zero;
-  static constexpr int kChainQuads = kAffine.group / kQuad;
-
-  static HWY_INLINE Bytes part(Bytes codes, int index) {
-    const auto pair = [index](int lane) { return 0x80018000U + 0x10001U * (kQuad * lane + 2 * index); };
-    const auto picks = hn::Dup128VecFromValues(hn::ScalableTag<uint32_t>(), pair(0), pair(1), pair(2), pair(3));
-    return hn::TableLookupBytesOr0(codes, hn::BitCast(kU8, picks));
-  }
-
-  static HWY_INLINE int32_t start(const int16_t* chain) {
-    Ints sums = hn::Zero(kI32);
-    for (int i = 0; i < kAffine.group; i += 2 * kLanes) {
-      sums = hn::Add(sums, hn::WidenMulPairwiseAdd(kI32, hn::LoadU(kI16, chain + i), hn::Set(kI16, -kZero)));
-    }
-    return hn::ReduceSum(kI32, sums);
-  }
-
-  static HWY_INLINE void add(Sum (&sums)[2], const Bytes (&codes)[2], Ints activations) {
-    Sum first = hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, codes[0]), hn::BitCast(kI16, activations));
-    Sum second = hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, codes[1]), hn::BitCast(kI16, activations));
-    pin(first, second);
-    sums[0] = hn::Add(sums[0], first);
-    sums[1] = hn::Add(sums[1], second);
-  }
-
-  static HWY_INLINE Ints factor(Ints value) { return value; }
-  static HWY_INLINE Ints finish(Sum sum, Ints factor) { return kAffine.two_level() ? hn::Mul(sum, factor) : sum; }
-};
-
 #else
 
 // The others sum a quad straight into 32 bits: x86 from unsigned codes, and Arm from signed ones.
 template <Affine kAffine>
-struct ByteDot : ByteActivations {
+struct ByteDot {
   using Sum = Ints;
+  static constexpr bool kOwnSteps = false;
   static constexpr int kZero = HWY_ARCH_ARM ? 0 : kAffine.zero;
   static constexpr int kChainQuads = std::min(kAffine.group, kRun) / kQuad;
   static_assert(!HWY_ARCH_ARM || (1 << kAffine.bits) - kAffine.zero <= 128);
 
-  static HWY_INLINE Bytes part(Bytes codes, int /*index*/) {
-    return hn::Sub(codes, hn::Set(kU8, kAffine.zero - kZero));
-  }
+  static HWY_INLINE Bytes operand(Bytes codes) { return hn::Sub(codes, hn::Set(kU8, kAffine.zero - kZero)); }
 
   static HWY_INLINE int32_t start(const int8_t* chain) {
     const PairSums sums = sum_pairs<kChainQuads * kQuad>(chain);

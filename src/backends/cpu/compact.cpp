@@ -12,9 +12,6 @@ namespace {
 
 using Words = std::array<uint32_t, CompactWords::kMost>;
 
-// With more tokens than this, a strip is expanded whole, so that its panels share the inputs in cache.
-constexpr int kFewTokens = 16;
-
 void put(Words& words, int first_bit, uint32_t value) {
   const uint64_t wide = uint64_t{value} << first_bit % 32;
   words[first_bit / 32] |= static_cast<uint32_t>(wide);
@@ -79,7 +76,7 @@ Words narrow_words(const Affine& affine, const BlockParts& parts) {
 }
 
 void multiply_compact(Type type, const std::byte* panels, int count, const std::byte* inputs, const ProductShape& shape,
-                      float* sums, ReadAhead& ahead) {
+                      float* sums) {
   const BlockFormat& format = block_format(type);
   const Product product = expanded_product(type);
   const int64_t blocks = shape.length / format.affine.block;
@@ -88,10 +85,10 @@ void multiply_compact(Type type, const std::byte* panels, int count, const std::
   thread_local Scratch expanded;
   expanded.reserve(together * shape.length / product.block * product.block_bytes);
   for (int64_t first = 0; first < count; first += together) {
-    expand_blocks(format, panels + first * panel_bytes, together * blocks, expanded.data<std::byte>(),
-                  ahead.advance(together * panel_bytes, together * blocks));
-    ReadAhead none;
-    product.multiply(expanded.data<std::byte>(), together, inputs, shape, sums + first * product.panel_rows, none);
+    const Prefetcher ahead(panels + (first + together) * panel_bytes, together * panel_bytes, together * blocks);
+    expand_blocks(format, panels + first * panel_bytes, together * blocks, expanded.data<std::byte>(), ahead);
+    product.multiply(BlockList::adjacent(expanded.data<std::byte>(), product.block_bytes), together, inputs, shape,
+                     sums + first * product.panel_rows);
   }
   if (format.affine.shift == 0) return;
   const float unit = std::ldexp(1.0F, -format.affine.shift);
@@ -135,14 +132,13 @@ Product compact_product(Type type) {
   const Affine& affine = block_format(type).affine;
   Product product = expanded_product(type);
   product.input_bytes *= affine.block / product.block;
+  product.compact = true;
   product.block = affine.block;
   product.block_bytes = static_cast<size_t>(CompactWords(affine).bytes()) * product.panel_rows;
   visit_format(type, [&]<class Format>(Format) {
     if constexpr (is_compact(Format::kAffine)) {
-      product.multiply = [](const std::byte* panels, int count, const std::byte* inputs, const ProductShape& shape,
-                            float* sums, ReadAhead& ahead) {
-        multiply_compact(Format::kType, panels, count, inputs, shape, sums, ahead);
-      };
+      product.multiply = [](const BlockList& panels, int count, const std::byte* inputs, const ProductShape& shape,
+                            float* sums) { multiply_compact(Format::kType, panels[0], count, inputs, shape, sums); };
     }
   });
   return product;

@@ -60,6 +60,6 @@ void expand_blocks(const BlockFormat& format, const std::byte* blocks, int64_t c
 
 // It expands, and then runs the product of the panel_form.
 Product compact_product(Type type);
-Product expanded_product(Type type);
+Product expanded_product(Type type, Phase phase = Phase::decode);
 
 }  // namespace wayra::cpu

@@ -36,7 +36,7 @@ void pick_highest(std::span<const float> logits, std::span<Pick> picks) {
 // Each expert multiplies all the tokens that picked it at once, in strips, so one token keeps every thread busy too.
 class ExpertsJob final : public Job {
  public:
-  ExpertsJob(const step::Experts& step, Workers& workers)
+  ExpertsJob(const step::Experts& step, Phase phase, Workers& workers)
       : step_(step),
         workers_(workers),
         length_(step.input.shape[0]),
@@ -44,10 +44,10 @@ class ExpertsJob final : public Job {
         width_(step.down.weight.shape[1]),
         experts_(step.gate.weight.shape[2]),
         tokens_(step.input.shape.rows()),
-        rising_({.projections = {step.gate, step.up}, .activation = step.activation, .gated = true}, workers),
-        falling_({.projections = {step.down}}, workers) {
+        rising_({.projections = {step.gate, step.up}, .activation = step.activation, .gated = true}, phase, workers),
+        falling_({.projections = {step.down}}, phase, workers) {
     if (const auto* router = std::get_if<step::Experts::Router>(&step.routing)) {
-      router_.emplace(GroupedProducts::Form{.projections = {router->logits}}, workers);
+      router_.emplace(GroupedProducts::Form{.projections = {router->logits}}, phase, workers);
       logits_ = router->logits.weight.shape[1];
       used_ = router->used;
     } else {
@@ -134,8 +134,8 @@ class ExpertsJob final : public Job {
 
 }  // namespace
 
-std::unique_ptr<Job> make_experts(const step::Experts& step, Workers& workers) {
-  return std::make_unique<ExpertsJob>(step, workers);
+std::unique_ptr<Job> make_experts(const step::Experts& step, Phase phase, Workers& workers) {
+  return std::make_unique<ExpertsJob>(step, phase, workers);
 }
 
 }  // namespace wayra::cpu

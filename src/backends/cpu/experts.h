@@ -7,6 +7,6 @@
 
 namespace wayra::cpu {
 
-std::unique_ptr<Job> make_experts(const step::Experts& step, Workers& workers);
+std::unique_ptr<Job> make_experts(const step::Experts& step, Phase phase, Workers& workers);
 
 }  // namespace wayra::cpu

@@ -16,7 +16,7 @@ namespace wayra::cpu::HWY_NAMESPACE {
 template <class Element>
 struct FloatBlocks {
   static constexpr int kBlock = kFloatBlock;
-  static constexpr int kSteps = 4;  // of the prefetcher
+  static constexpr int kSteps = 8;  // of the prefetcher
   static constexpr int kTilesForCopy = 4;
 
   struct Input {

@@ -17,17 +17,29 @@ constexpr int64_t kSumsFloats = kGroupTokens * kStripRows;
 constexpr int64_t kMostTaskWork = 4 << 20;
 constexpr int64_t kLeastTaskWork = 32 << 10;
 
-constexpr int64_t kTokensAhead = 4;
+// For each thread, so that all finish together. Many tokens gain more than that from tasks of whole strips.
+constexpr int64_t kTasksForThread = 64;
+constexpr int64_t kLeastStrips = 8;
+
+constexpr int64_t kTokensAhead = 12;
+
+// Only an output layer is this tall. It keeps decode's arithmetic: a prompt gives it one token, which gains nothing
+// from integers, and its rounding reaches the logits undamped.
+bool gives_logits(const GroupedProducts::Form& form) {
+  const Shape& shape = form.projections[0].weight.shape;
+  return form.projections.size() == 1 && !form.activation && shape[1] > 6 * shape[0];
+}
 
 }  // namespace
 
-GroupedProducts::GroupedProducts(const Form& form, Workers& workers)
+GroupedProducts::GroupedProducts(const Form& form, Phase phase, Workers& workers)
     : form_(form), workers_(workers), length_(form.projections[0].weight.shape[0]) {
   for (const auto& projection : form_.projections) {
-    const auto& weight = static_cast<const Weight&>(*projection.weight.buffer);
+    auto& weight = static_cast<Weight&>(*projection.weight.buffer);
+    const Product product = product_for(weight.type(), gives_logits(form) ? Phase::decode : phase);
     const auto alike = std::ranges::find(sources_, weight.type(), [](const Source& s) { return s.weight->type(); });
-    sources_.push_back({&weight, projection.bias ? projection.bias->data<float>() : nullptr,
-                        ceil_div<int64_t>(length_, weight.product().block) * weight.product().input_bytes,
+    sources_.push_back({&weight, product, projection.bias ? projection.bias->data<float>() : nullptr,
+                        ceil_div<int64_t>(length_, product.block) * product.input_bytes,
                         static_cast<size_t>(alike - sources_.begin())});
   }
   workers_.reserve_own(std::max(length_, 2 * kSumsFloats));
@@ -60,32 +72,33 @@ void GroupedProducts::sort_by_matrix(const std::vector<Token>& tokens) {
   for (const Token& token : tokens) tokens_[starts_[token.matrix]++] = token;
 }
 
-// Tasks shrink towards the end, so that threads stream long stretches of memory and still finish together.
 void GroupedProducts::plan_tasks() {
-  int64_t work_left = 0;
-  for (const Source& source : sources_) work_left += source.weight->rows() * length_ * std::ssize(tokens_);
+  int64_t all_work = 0;
+  for (const Source& source : sources_) all_work += source.weight->rows() * length_ * std::ssize(tokens_);
+  const int64_t share = all_work / workers_.count() / kTasksForThread;
   tasks_.clear();
   for (size_t first = 0; first < tokens_.size(); first += groups_[first].count) {
     const int64_t row_work = length_ * groups_[first].count * (form_.gated ? 2 : 1);
+    const int64_t work = std::clamp(share, kLeastTaskWork, std::max(kMostTaskWork, kStripRows * row_work));
     for (size_t output = 0; output < (form_.gated ? 1 : sources_.size()); ++output) {
-      const Weight& weight = *sources_[output].weight;
-      for (int64_t row = 0; row < weight.rows(); row = tasks_.back().end_row) {
-        const int64_t share = work_left / workers_.count() / 2;
-        const int64_t work = std::clamp(share, kLeastTaskWork, std::max(kMostTaskWork, kStripRows * row_work));
-        const int64_t rows = round_up<int64_t>(ceil_div(work, row_work), weight.product().panel_rows);
-        tasks_.push_back({groups_[first], output, row, std::min(row + rows, weight.rows())});
-        work_left -= (tasks_.back().end_row - row) * row_work;
-      }
+      const int64_t end = sources_[output].weight->rows();
+      const bool strips =
+          groups_[first].count > kFewTokens && all_work >= kLeastStrips * workers_.count() * kStripRows * row_work;
+      const int64_t rows =
+          round_up<int64_t>(ceil_div(work, row_work), strips ? kStripRows : sources_[output].product.panel_rows);
+      for (int64_t row = 0; row < end; row += rows)
+        tasks_.push_back({groups_[first], output, row, std::min(row + rows, end)});
     }
   }
 }
 
 void GroupedProducts::run() {
+  for (const Source& source : sources_) source.weight->begin_use(workers_.pool());
   const int64_t grain = std::clamp<int64_t>(std::ssize(tokens_) / workers_.count(), 1, kTileTokens);
   workers_.for_each(std::ssize(tokens_), grain,
                     [this](int64_t index, int thread) { prepare(index, workers_.own(thread)); });
-  workers_.pool().for_each(std::ssize(tasks_),
-                           [this](int64_t index, int thread) { compute(tasks_[index], workers_.own(thread)); });
+  workers_.for_each_in_stretches(tasks_.size(),
+                                 [this](size_t index, int thread) { compute(tasks_[index], workers_.own(thread)); });
 }
 
 std::byte* GroupedProducts::inputs(const Source& source, const Group& group) const {
@@ -105,27 +118,24 @@ void GroupedProducts::prepare(int64_t index, float* spare) const {
   const Group& group = groups_[index];
   for (size_t i = 0; i < sources_.size(); ++i) {
     if (sources_[i].converter != i) continue;
-    sources_[i].weight->product().prepare(x, static_cast<int>(index - group.first), {length_, group.count},
-                                          inputs(sources_[i], group));
+    sources_[i].product.prepare(x, static_cast<int>(index - group.first), {length_, group.count},
+                                inputs(sources_[i], group));
   }
 }
 
 void GroupedProducts::compute(const Task& task, float* sums) const {
   const int64_t matrix = tokens_[task.group.first].matrix;
-  const auto start = [&](const Source& source) {
-    return source.weight->read_ahead(matrix, task.first_row, task.end_row);
-  };
-  ReadAhead ahead = start(sources_[task.output]);
-  ReadAhead gated_ahead = form_.gated ? start(sources_[1]) : ReadAhead();
+  sources_[task.output].weight->request_rows(matrix, task.first_row, task.end_row);
+  if (form_.gated) sources_[1].weight->request_rows(matrix, task.first_row, task.end_row);
   for (int64_t row = task.first_row; row < task.end_row; row += kStripRows) {
     const auto rows = static_cast<int>(std::min<int64_t>(kStripRows, task.end_row - row));
     // Returns the bias.
-    const auto multiply = [&](const Source& source, float* into, ReadAhead& range) {
-      source.weight->multiply(matrix, row, rows, inputs(source, task.group), task.group.count, into, range);
+    const auto multiply = [&](const Source& source, float* into) {
+      source.weight->multiply(source.product, matrix, row, rows, inputs(source, task.group), task.group.count, into);
       return source.bias ? source.bias + matrix * source.weight->rows() + row : nullptr;
     };
-    Epilogue epilogue{.bias = multiply(sources_[task.output], sums, ahead), .activation = form_.activation};
-    if (form_.gated) epilogue.gated_bias = multiply(sources_[1], sums + kSumsFloats, gated_ahead);
+    Epilogue epilogue{.bias = multiply(sources_[task.output], sums), .activation = form_.activation};
+    if (form_.gated) epilogue.gated_bias = multiply(sources_[1], sums + kSumsFloats);
     finish_strip(task, row, rows, epilogue, sums);
   }
 }

@@ -32,7 +32,7 @@ class GroupedProducts {
     const float* residual = nullptr;
   };
 
-  GroupedProducts(const Form& form, Workers& workers);
+  GroupedProducts(const Form& form, Phase phase, Workers& workers);
 
   // Sets the work of the runs that follow. Tokens with the same matrix share each pass over it.
   void assign(const std::vector<Token>& tokens);
@@ -40,7 +40,8 @@ class GroupedProducts {
 
  private:
   struct Source {
-    const Weight* weight;
+    Weight* weight;
+    Product product;
     const float* bias;
     size_t token_bytes;
     size_t converter;  // the first source of its type, whose inputs it uses

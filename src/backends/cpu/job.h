@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/cpu/memory.h"
+#include "backends/cpu/stretches.h"
 #include "base/portable.h"
 #include "base/thread_pool.h"
 #include "wayra/layout.h"
@@ -16,7 +17,7 @@ namespace wayra::cpu {
 // The threads of a device and their working memory, which all its jobs share.
 class Workers {
  public:
-  explicit Workers(int threads) : pool_(threads), own_(pool_.size()) {}
+  explicit Workers(int threads) : pool_(threads), stretches_(pool_.size()), own_(pool_.size()) {}
 
   ThreadPool& pool() { return pool_; }
   int count() const { return pool_.size(); }
@@ -27,6 +28,15 @@ class Workers {
     pool_.for_each(ceil_div(count, grain), [&](int64_t task, int thread) {
       const int64_t end = std::min(count, (task + 1) * grain);
       for (int64_t index = task * grain; index < end; ++index) body(index, thread);
+    });
+  }
+
+  // Calls body(task, thread) for each task, and keeps each thread to adjacent ones.
+  template <class Body>
+  void for_each_in_stretches(size_t tasks, const Body& body) {
+    stretches_.deal(static_cast<uint32_t>(tasks));
+    pool_.for_each(std::min<int64_t>(count(), static_cast<int64_t>(tasks)), [&](int64_t taker, int thread) {
+      while (const auto task = stretches_.take(taker)) body(*task, thread);
     });
   }
 
@@ -41,6 +51,7 @@ class Workers {
 
  private:
   ThreadPool pool_;
+  Stretches stretches_;
   Scratch shared_, staged_;
   std::vector<Scratch> own_;
 };

@@ -22,13 +22,14 @@ GroupedProducts::Form plain_form(const step::Plain& step) {
           .output_stride = step.output.strides[0]};
 }
 
-std::unique_ptr<Job> make_fixed(const GroupedProducts::Form& form, const Tokens& tokens, Workers& workers) {
-  GroupedProducts products(form, workers);
+std::unique_ptr<Job> make_fixed(const GroupedProducts::Form& form, const Tokens& tokens, Phase phase,
+                                Workers& workers) {
+  GroupedProducts products(form, phase, workers);
   products.assign(tokens);
   return make_job([products = std::move(products)]() mutable { products.run(); });
 }
 
-std::unique_ptr<Job> make_matmul(const step::Plain& step, Workers& workers) {
+std::unique_ptr<Job> make_matmul(const step::Plain& step, Phase phase, Workers& workers) {
   const Shape& stack = step.inputs[0].shape;
   const Operand& x = step.inputs[1];
   Tokens tokens;
@@ -40,15 +41,15 @@ std::unique_ptr<Job> make_matmul(const step::Plain& step, Workers& workers) {
       }
     }
   }
-  return make_fixed(plain_form(step), tokens, workers);
+  return make_fixed(plain_form(step), tokens, phase, workers);
 }
 
 void clear_row(const Operand& output, float* row) {
   for (int64_t i = 0; i < output.shape[0]; ++i) row[i * output.strides[0]] = 0;
 }
 
-std::unique_ptr<Job> make_expert_matmul(const step::Plain& step, Workers& workers) {
-  return make_job([step, products = GroupedProducts(plain_form(step), workers), tokens = Tokens()]() mutable {
+std::unique_ptr<Job> make_expert_matmul(const step::Plain& step, Phase phase, Workers& workers) {
+  return make_job([step, products = GroupedProducts(plain_form(step), phase, workers), tokens = Tokens()]() mutable {
     const Operand& x = step.inputs[1];
     const Operand& ids = step.inputs[2];
     tokens.clear();
@@ -89,7 +90,7 @@ void get_rows(const step::Plain& step, Workers& workers) {
 
 }  // namespace
 
-std::unique_ptr<Job> make_linear(const step::Linear& step, Workers& workers) {
+std::unique_ptr<Job> make_linear(const step::Linear& step, Phase phase, Workers& workers) {
   Tokens tokens(step.input.shape.rows());
   for (int64_t row = 0; row < std::ssize(tokens); ++row) {
     const auto dense_row = [row](const Operand& x) { return x.data<float>() + row * x.shape[0]; };
@@ -98,13 +99,13 @@ std::unique_ptr<Job> make_linear(const step::Linear& step, Workers& workers) {
     if (step.residual) tokens[row].residual = step.residual->data<float>() + row * step.outputs[0].shape[0];
   }
   const bool gated = step.projections.size() > step.outputs.size();
-  return make_fixed({step.projections, step.norm, step.activation, gated}, tokens, workers);
+  return make_fixed({step.projections, step.norm, step.activation, gated}, tokens, phase, workers);
 }
 
-std::unique_ptr<Job> make_weight_op(const step::Plain& step, Workers& workers) {
+std::unique_ptr<Job> make_weight_op(const step::Plain& step, Phase phase, Workers& workers) {
   if (step.inputs.empty() || !step.inputs[0].buffer->is_weight()) return nullptr;
-  if (std::holds_alternative<op::MatMul>(step.op)) return make_matmul(step, workers);
-  if (std::holds_alternative<op::ExpertMatMul>(step.op)) return make_expert_matmul(step, workers);
+  if (std::holds_alternative<op::MatMul>(step.op)) return make_matmul(step, phase, workers);
+  if (std::holds_alternative<op::ExpertMatMul>(step.op)) return make_expert_matmul(step, phase, workers);
   workers.reserve_own(step.output.shape[0]);
   return make_job([step, &workers] { get_rows(step, workers); });
 }

@@ -11,7 +11,7 @@ namespace wayra::cpu {
 // and no sum crosses lanes. Columns beyond the matrix are zero, and the sums of rows beyond it are never used.
 
 // Weights in a block of an F32, F16 or BF16 panel, which is [weight][row].
-inline constexpr int kFloatBlock = 32;
+inline constexpr int kFloatBlock = 64;
 
 // Codes of one row that are adjacent: those that a byte dot product sums into a lane.
 inline constexpr int kQuad = 4;

@@ -46,36 +46,4 @@ class Prefetcher {
 // follow.
 inline void prefetch_floats(const float* values, size_t count) { Prefetcher(values, count * sizeof(float), 1).step(); }
 
-// Stays a window ahead of work that reads a range in order, and fetches each window as streams. It stops at the end of
-// the range: what follows is another thread's.
-class ReadAhead {
- public:
-  ReadAhead() = default;
-  ReadAhead(const void* start, size_t bytes)
-      : next_(reinterpret_cast<uintptr_t>(start) + std::min(bytes, kWindow)),
-        stream_end_(next_),
-        end_(reinterpret_cast<uintptr_t>(start) + bytes) {}
-
-  // For the work on the next `bytes` of the range.
-  Prefetcher advance(size_t bytes, size_t steps) {
-    if (next_ == stream_end_) {
-      next_ = std::min(next_ + (kStreams - 1) * gap_, end_);
-      gap_ = Prefetcher::stream_bytes(std::min(end_ - next_, kWindow));
-      stream_end_ = next_ + gap_;
-    }
-    owed_ += bytes / kStreams;
-    const size_t taken = std::min(owed_ / kCacheLine * kCacheLine, stream_end_ - next_);
-    owed_ -= taken;
-    next_ += taken;
-    return {Prefetcher::spaced(next_ - taken, gap_), taken, steps};
-  }
-
- private:
-  // Two must fit the second-level cache. Shorter streams are slower, and so are those a multiple of 4 KiB apart.
-  static constexpr size_t kWindow = 74 << 10;
-
-  uintptr_t next_ = 0, stream_end_ = 0, end_ = 0;  // the first two are of the first stream
-  size_t gap_ = 0, owed_ = 0;
-};
-
 }  // namespace wayra::cpu

@@ -11,6 +11,7 @@
 
 #include "backends/cpu/affine_blocks-inl.h"
 #include "backends/cpu/float_blocks-inl.h"
+#include "backends/cpu/word_blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace wayra::cpu::HWY_NAMESPACE {
@@ -19,15 +20,12 @@ namespace {
 // A piece of a panel, unpacked, stays in a 32 KiB first-level cache while the tokens stream past it.
 constexpr size_t kPieceBytes = 20 << 10;
 
-// Up to this many tokens the weights' way from memory is the limit, so they are read in order.
-constexpr int kFewTokens = 16;
-
 // Tokens are cut into whole tiles, then a pair and a single one as needed.
 constexpr int tile_width(int64_t token, int64_t tokens) {
   return token < tokens / kTileTokens * kTileTokens ? kTileTokens : token < tokens / 2 * 2 ? 2 : 1;
 }
 
-// `Blocks` is AffineBlocks or FloatBlocks. Rows are cut into pieces. Inputs lie in the order of their use:
+// `Blocks` is AffineBlocks, FloatBlocks or WordBlocks. Rows are cut into pieces. Inputs lie in the order of their use:
 // [piece][tile][block][token].
 template <class Blocks>
 struct PanelProduct {
@@ -54,8 +52,14 @@ struct PanelProduct {
     }
   }
 
-  template <int kTokens, class Block>
-  static HWY_NOINLINE void multiply_tile(const Block* blocks, int64_t count, const Input* inputs, bool first_piece,
+  struct PackedList {
+    BlockList list;
+
+    const Packed& operator[](int64_t index) const { return *reinterpret_cast<const Packed*>(list[index]); }
+  };
+
+  template <int kTokens, class List>
+  static HWY_NOINLINE void multiply_tile(const List blocks, int64_t count, const Input* inputs, bool first_piece,
                                          float* sums, Prefetcher& prefetcher) {
     Prefetcher ahead = prefetcher;  // a copy stays in registers
     Floats tile[kTokens][2];
@@ -79,61 +83,88 @@ struct PanelProduct {
     return (tokens / kTileTokens + ceil_div<int64_t>(tokens % kTileTokens, 2)) * blocks * Blocks::kSteps;
   }
 
-  static void multiply_piece(const Packed* piece, int64_t count, const Input* inputs, int64_t tokens, bool first_piece,
-                             float* sums, Prefetcher ahead) {
+  static void multiply_piece(const PackedList& piece, int64_t count, const Input* inputs, int64_t tokens,
+                             bool first_piece, float* sums, Prefetcher ahead) {
     Unpacked unpacked[kPieceBlocks];
     // A few tiles each unpack the weights in their registers; more share one unpacked copy.
     const bool copied = tokens / kTileTokens >= Blocks::kTilesForCopy;
     for (int64_t block = 0; copied && block < count; ++block) Blocks::unpack(piece[block], unpacked[block]);
+    const auto narrow_source = [&] {
+      if constexpr (Blocks::kTilesForCopy == 0) {
+        return &unpacked[0];
+      } else {
+        return piece;
+      }
+    }();
     for (int64_t token = 0; token < tokens;) {
       const int width = tile_width(token, tokens);
       const Input* x = inputs + token * count;
       float* y = sums + token * kStripRows;
       if (width == 1) {
-        multiply_tile<1>(piece, count, x, first_piece, y, ahead);
+        multiply_tile<1>(narrow_source, count, x, first_piece, y, ahead);
       } else if (width == 2) {
-        multiply_tile<2>(piece, count, x, first_piece, y, ahead);
+        multiply_tile<2>(narrow_source, count, x, first_piece, y, ahead);
       } else if (copied) {
         multiply_tile<kTileTokens>(unpacked, count, x, first_piece, y, ahead);
       } else {
-        multiply_tile<kTileTokens>(piece, count, x, first_piece, y, ahead);
+        multiply_tile<kTileTokens>(narrow_source, count, x, first_piece, y, ahead);
       }
       token += width;
     }
   }
 
-  // With many tokens, all panels use one piece of the inputs while it is in the second-level cache.
-  static void multiply(const std::byte* panels, int count, const std::byte* inputs, const ProductShape& shape,
-                       float* sums, ReadAhead& in_order) {
-    const int64_t blocks = ceil_div(shape.length, kBlock);
-    const int64_t together = shape.tokens <= kFewTokens ? 1 : count;
-    for (int64_t top = 0; top < count; top += together) {
-      for (int64_t first = 0; first < blocks; first += kPieceBlocks) {
-        const int64_t length = std::min(kPieceBlocks, blocks - first);
-        for (int64_t panel = top; panel < top + together; ++panel) {
-          const Packed* piece = reinterpret_cast<const Packed*>(panels) + panel * blocks + first;
-          const Packed* next = panel + 1 < top + together ? piece + blocks
-                               : first + length < blocks  ? piece - (together - 1) * blocks + length
-                                                          : piece + length;
-          const size_t bytes = length * sizeof(Packed);
-          const Prefetcher ahead = shape.tokens <= kFewTokens ? in_order.advance(bytes, steps(length, shape.tokens))
-                                                              : Prefetcher(next, bytes, steps(length, shape.tokens));
-          multiply_piece(piece, length, reinterpret_cast<const Input*>(inputs) + first * shape.tokens, shape.tokens,
-                         first == 0, sums + panel * kPanelRows, ahead);
-        }
+  // A lone tile takes whole rows. Otherwise the first tile reads a piece at once, so all of it is fetched before that.
+  static void multiply_few(const BlockList& panels, int64_t count, const Input* inputs, int64_t blocks, int64_t tokens,
+                           float* sums) {
+    const bool lone = Blocks::kTilesForCopy > 1 && tile_width(0, tokens) == tokens;
+    const int64_t piece_blocks = lone ? blocks : kPieceBlocks;
+    for (int64_t panel = 0; panel < count; ++panel) {
+      for (int64_t first = 0; first < blocks; first += piece_blocks) {
+        const int64_t length = std::min(piece_blocks, blocks - first);
+        const BlockList piece = panels.from(panel * blocks + first);
+        multiply_piece({piece}, length, inputs + first * tokens, tokens, first == 0, sums + panel * kPanelRows,
+                       piece.keep_ahead(length, lone ? 0 : kPieceBlocks, steps(length, tokens)));
       }
     }
+  }
+
+  static void multiply_many(const BlockList& panels, int64_t count, const Input* inputs, int64_t blocks, int64_t tokens,
+                            float* sums) {
+    for (int64_t first = 0; first < blocks; first += kPieceBlocks) {
+      const int64_t length = std::min(kPieceBlocks, blocks - first);
+      for (int64_t panel = 0; panel < count; ++panel) {
+        const int64_t next = panel + 1 < count         ? (panel + 1) * blocks + first
+                             : first + length < blocks ? first + length
+                                                       : count * blocks;
+        multiply_piece({panels.from(panel * blocks + first)}, length, inputs + first * tokens, tokens, first == 0,
+                       sums + panel * kPanelRows, panels.from(next).fetch(kPieceBlocks, steps(length, tokens)));
+      }
+    }
+  }
+
+  static void multiply(const BlockList& panels, int count, const std::byte* inputs, const ProductShape& shape,
+                       float* sums) {
+    (shape.tokens <= kFewTokens ? multiply_few : multiply_many)(panels, count, reinterpret_cast<const Input*>(inputs),
+                                                                ceil_div(shape.length, kBlock), shape.tokens, sums);
   }
 
   static constexpr Product kProduct{kPanelRows, kBlock, sizeof(Packed), sizeof(Input), prepare, multiply};
 };
 
+template <class Element>
+Product half_product([[maybe_unused]] Phase phase) {
+#if HWY_ARCH_X86
+  if (phase == Phase::prefill) return PanelProduct<WordBlocks<Element>>::kProduct;
+#endif
+  return PanelProduct<FloatBlocks<Element>>::kProduct;
+}
+
 }  // namespace
 
-Product select_product(Type type) {
+Product select_product(Type type, Phase phase) {
   if (type == Type::F32) return PanelProduct<FloatBlocks<float>>::kProduct;
-  if (type == Type::F16) return PanelProduct<FloatBlocks<hwy::float16_t>>::kProduct;
-  if (type == Type::BF16) return PanelProduct<FloatBlocks<hwy::bfloat16_t>>::kProduct;
+  if (type == Type::F16) return half_product<hwy::float16_t>(phase);
+  if (type == Type::BF16) return half_product<hwy::bfloat16_t>(phase);
   Product product{};
   require(is_quantized(type), "a weight cannot be {}", type);
   visit_format(
@@ -149,10 +180,11 @@ namespace wayra::cpu {
 
 HWY_EXPORT(select_product);
 
-Product expanded_product(Type type) { return HWY_DYNAMIC_DISPATCH(select_product)(type); }
+Product expanded_product(Type type, Phase phase) { return HWY_DYNAMIC_DISPATCH(select_product)(type, phase); }
 
-Product product_for(Type type) {
-  return is_quantized(type) && is_compact(block_format(type).affine) ? compact_product(type) : expanded_product(type);
+Product product_for(Type type, Phase phase) {
+  return is_quantized(type) && is_compact(block_format(type).affine) ? compact_product(type)
+                                                                     : expanded_product(type, phase);
 }
 
 }  // namespace wayra::cpu

@@ -3,7 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cpu/prefetch.h"
+#include "backends/cpu/block_list.h"
+#include "device/program.h"
 #include "wayra/type.h"
 
 namespace wayra::cpu {
@@ -13,6 +14,10 @@ inline constexpr int kStripRows = 64;
 
 // Tokens that share each weight while it is in a register.
 inline constexpr int kTileTokens = 4;
+
+// Up to this many tokens the weights' way from memory is the limit, so they are read in order. With more, the panels of
+// a strip share each piece of the inputs while it is in cache.
+inline constexpr int kFewTokens = 16;
 
 struct ProductShape {
   int64_t length;  // of a row
@@ -30,12 +35,13 @@ struct Product {
   // Converts one token's activations, and puts them in their places among `inputs`.
   void (*prepare)(const float* x, int token, const ProductShape& shape, std::byte* inputs);
 
-  // Multiplies `count` adjacent panels into sums[token][kStripRows]. `ahead` is of a range that they continue.
-  void (*multiply)(const std::byte* panels, int count, const std::byte* inputs, const ProductShape& shape, float* sums,
-                   ReadAhead& ahead);
+  // Multiplies the first `count` panels into sums[token][kStripRows], and begins to fetch what follows them.
+  void (*multiply)(const BlockList& panels, int count, const std::byte* inputs, const ProductShape& shape, float* sums);
+
+  bool compact = false;  // its blocks must be adjacent
 };
 
-// For the best instruction set that this processor has.
-Product product_for(Type type);
+// For the best instruction set that this processor has. Both phases read the same panels.
+Product product_for(Type type, Phase phase);
 
 }  // namespace wayra::cpu

@@ -32,6 +32,10 @@ struct RowOfBlock {
   }
 };
 
+RowOfBlock row_of_block(const PanelRow& place, int64_t index) {
+  return {place.panel[index], place.product.panel_rows, place.row};
+}
+
 // Rows are written four at a time, a word of each in one vector.
 using Words = uint32_t __attribute__((vector_size(kRowsTogether * sizeof(uint32_t))));
 using Sources = std::array<const uint8_t*, kRowsTogether>;
@@ -102,11 +106,10 @@ template <class Format>
 }
 
 template <class Format>
-[[gnu::noinline]] void write_blocks(Sources blocks, const PanelRow& place) {
+[[gnu::noinline]] void write_blocks(Sources blocks, const PanelRow place) {
   Prefetcher ahead = next_rows(blocks, place, place.length / Format::kAffine.block);
-  const size_t block_bytes = place.product.block_bytes;
-  RowOfBlock target{place.panel, place.product.panel_rows, place.row};
-  for (int64_t left = place.length; left > 0; left -= Format::kAffine.block, target.block += block_bytes) {
+  for (int64_t index = 0; index < place.length / Format::kAffine.block; ++index) {
+    const RowOfBlock target = row_of_block(place, index);
     ahead.step();
 #pragma GCC unroll 1
     for (int row = 0; row < kRowsTogether; ++row) {
@@ -168,27 +171,32 @@ void write_compact_row(const uint8_t* source, const PanelRow& place, RowOfBlock 
   }
 }
 
-void read_quantized_row(const PanelRow& place, RowOfBlock source, float* values) {
+void read_quantized_row(PanelRow place, float* values) {
   const BlockFormat& format = block_format(place.type);
   Affine form = panel_form(format.affine);
   form.shift = format.affine.shift;
-  const int64_t block_bytes = PanelFields(form).end * source.height;
+  const int64_t block_bytes = PanelFields(form).end * int64_t{place.product.panel_rows};
   std::vector<std::byte> expanded;
   if (is_compact(format.affine)) {
     expanded.resize(place.length / form.block * block_bytes);
-    expand_blocks(format, place.panel, place.length / format.affine.block, expanded.data(), Prefetcher(nullptr, 0, 1));
-    source.block = expanded.data();
+    expand_blocks(format, place.panel[0], place.length / format.affine.block, expanded.data(),
+                  Prefetcher(nullptr, 0, 1));
+    place.panel = BlockList::adjacent(expanded.data(), block_bytes);
   }
-  for (int64_t i = 0; i < place.length; i += form.block, source.block += block_bytes)
-    read_block(form, source, values + i);
+  for (int64_t i = 0; i < place.length; i += form.block) {
+    read_block(form, row_of_block(place, i / form.block), values + i);
+  }
 }
 
 template <class Bits>
-void write_floats(const Sources rows, const PanelRow& place) {
+void write_floats(const Sources rows, const PanelRow place) {
   constexpr int64_t kAtOnce = sizeof(Words) / sizeof(Bits);
   const int64_t length = place.length;
   const int64_t stride = place.product.panel_rows * sizeof(Bits);
-  std::byte* column = place.panel + place.row * sizeof(Bits);
+  std::byte* column = nullptr;
+  const auto seek = [&](int64_t i) {
+    column = row_of_block(place, i / kFloatBlock).at(i % kFloatBlock * sizeof(Bits), sizeof(Bits));
+  };
   const auto put = [&](auto values) {
     store_unaligned(column, values);
     column += stride;
@@ -197,6 +205,7 @@ void write_floats(const Sources rows, const PanelRow& place) {
   int64_t i = 0;
   for (; i + kAtOnce <= length; i += kAtOnce) {
     ahead.step();
+    seek(i);
     const auto of_row = [&](int row) { return load_unaligned<Words>(rows[row] + i * sizeof(Bits)); };
     for (const Words words : transpose(of_row(0), of_row(1), of_row(2), of_row(3))) {
       if constexpr (sizeof(Bits) == sizeof(uint32_t)) {
@@ -209,6 +218,7 @@ void write_floats(const Sources rows, const PanelRow& place) {
     }
   }
   for (; i < length; ++i) {
+    seek(i);
     const auto of_row = [&](int row) { return load_unaligned<Bits>(rows[row] + i * sizeof(Bits)); };
     put(std::array{of_row(0), of_row(1), of_row(2), of_row(3)});
   }
@@ -227,7 +237,7 @@ void write_panel_rows(const std::byte* source, int64_t count, const PanelRow& pl
   visit_format(place.type, [&]<class Format>(Format) {
     if constexpr (is_compact(Format::kAffine)) {
       for (int64_t row = 0; row < count; ++row) {
-        write_compact_row(rows[row], place, {place.panel, place.product.panel_rows, place.row + row});
+        write_compact_row(rows[row], place, {place.panel[0], place.product.panel_rows, place.row + row});
       }
     } else {
       write_blocks<Format>(rows, place);
@@ -236,12 +246,13 @@ void write_panel_rows(const std::byte* source, int64_t count, const PanelRow& pl
 }
 
 void read_panel_row(const PanelRow& place, float* values) {
-  RowOfBlock source{place.panel, place.product.panel_rows, place.row};
-  if (is_quantized(place.type)) return read_quantized_row(place, source, values);
-  for (int64_t i = 0; i < place.length; ++i, source.block += place.product.block_bytes / kFloatBlock) {
-    values[i] = place.type == Type::F32   ? source.get<float>(0)
-                : place.type == Type::F16 ? from_f16(source.get<uint16_t>(0))
-                                          : from_bf16(source.get<uint16_t>(0));
+  if (is_quantized(place.type)) return read_quantized_row(place, values);
+  for (int64_t i = 0; i < place.length; ++i) {
+    const RowOfBlock source = row_of_block(place, i / kFloatBlock);
+    const auto column = static_cast<int>(i % kFloatBlock);
+    values[i] = place.type == Type::F32   ? source.get<float>(4 * column)
+                : place.type == Type::F16 ? from_f16(source.get<uint16_t>(2 * column))
+                                          : from_bf16(source.get<uint16_t>(2 * column));
   }
 }
 

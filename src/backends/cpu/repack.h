@@ -13,7 +13,7 @@ struct PanelRow {
   Type type;
   const Product& product;
   int64_t length;
-  std::byte* panel;
+  BlockList panel;
   int64_t row;
 };
 

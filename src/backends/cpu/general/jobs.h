@@ -5,7 +5,7 @@
 
 #include "backends/cpu/general/tiles.h"
 
-// The job of each general op, with its operands in the order of graph/ops.h. No result depends on the number of
+// The job of each general op, with its operands in the order of wayra/ops.h. No result depends on the number of
 // threads.
 namespace wayra::cpu {
 
