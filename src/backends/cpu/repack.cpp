@@ -78,7 +78,7 @@ template <class Format>
   constexpr Affine kAffine = Format::kAffine;
   // In halves, because small formats keep each half of a run in its own bits.
   alignas(Words) uint8_t codes[2][kRowsTogether][kRun / 2];
-#pragma GCC unroll 1
+#pragma GCC unroll 4
   for (int row = 0; row < kRowsTogether; ++row) {
 #pragma GCC unroll 1
     for (int i = 0; i < kRun / 2; ++i) {
@@ -111,7 +111,7 @@ template <class Format>
   for (int64_t index = 0; index < place.length / Format::kAffine.block; ++index) {
     const RowOfBlock target = row_of_block(place, index);
     ahead.step();
-#pragma GCC unroll 1
+#pragma GCC unroll 4
     for (int row = 0; row < kRowsTogether; ++row) {
       write_scales<Format>(blocks[row], {target.block, target.height, target.row + row});
     }
