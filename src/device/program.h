@@ -125,7 +125,7 @@ struct RowChain {
   static constexpr int kMaxOperands = 4;
 
   struct Link {
-    Op op;  // an uncentred Norm, a Scale, a Unary silu, gelu, gelu_erf or sigmoid, or a Binary add or mul
+    Op op;  // an uncentred Norm, a Unary scale, silu, gelu, gelu_erf or sigmoid, or a Binary add or mul
     std::optional<Operand> operand;  // of a Binary
     bool sigmoid = false;            // of the operand, first
   };
@@ -151,8 +151,8 @@ struct SelfAttention {
   Operand output;  // F32 [value size, heads, tokens]
   std::optional<Operand> sinks;
 
-  // The parts of each head that follow q and k, and are not turned. k_norm is then of this k alone, which is also the
-  // value: v is unset, and the value cache is the end of each row of the key cache. q's heads may lie apart.
+  // The parts of each head that come before q and k, unturned. k_norm is then of this k alone, which is also the
+  // value: v is unset, and the value cache is the start of each row of the key cache. q's heads may lie apart.
   struct Latent {
     Operand q, k;
   };

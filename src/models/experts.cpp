@@ -25,16 +25,15 @@ Tensor within_best_groups(const Router& router, const Tensor& scores) {
   return reshape(set_rows(none, get_rows(grouped, kept), kept), scores.shape);
 }
 
-// Whether the softmax over all experts can be left out, since it changes neither their order nor their ratios.
+// A softmax does not change the experts' order.
 bool chooses_by_logits(const Router& router) {
-  return !router.sigmoid_scores && router.normalized && router.choice_bias == nullptr &&
-         router.used_groups == router.groups;
+  return !router.sigmoid_scores && router.choice_bias == nullptr && router.used_groups == router.groups;
 }
 
 Router::Choice choose(const Router& router, const Tensor& logits) {
   if (chooses_by_logits(router)) {
     const Tensor ids = top_k(logits, router.used);
-    return {ids, softmax(gather(logits, ids))};
+    return {ids, router.normalized ? softmax(gather(logits, ids)) : gather(softmax(logits), ids)};
   }
   const Tensor scores = router.sigmoid_scores ? sigmoid(logits) : softmax(logits);
   Tensor ranks = router.choice_bias != nullptr ? scores + router.choice_bias->beside(scores) : scores;
@@ -47,7 +46,9 @@ Router::Choice choose(const Router& router, const Tensor& logits) {
 
 }  // namespace
 
-bool Router::is_simple() const { return chooses_by_logits(*this) && factor == 1 && expert_factors == nullptr; }
+bool Router::is_simple() const {
+  return chooses_by_logits(*this) && normalized && factor == 1 && expert_factors == nullptr;
+}
 
 Router::Choice Router::operator()(const Tensor& x) const {
   auto [ids, weights] = choose(*this, logits(x));
@@ -154,8 +155,11 @@ layer::Sublayer read_feed_forward(Parts& parts, int block, const layer::Norm& no
 
   return [=](const Tensor& x, const layer::Pass& /*pass*/) {
     if (!shared) return x + experts(x);
-    Tensor hidden = shared->hidden(norm(x));
-    if (shared_gate) hidden = hidden * sigmoid((*shared_gate)(norm(x)));
+    const Tensor normed = norm(x);
+    // One step makes all three products, and so must come before the activation.
+    const std::optional<Tensor> gate = shared_gate ? std::optional((*shared_gate)(normed)) : std::nullopt;
+    Tensor hidden = shared->hidden(normed);
+    if (gate) hidden = hidden * sigmoid(*gate);
     const Tensor sum = x + shared->down(hidden);
     return sum + experts(x);
   };

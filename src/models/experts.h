@@ -22,7 +22,7 @@ struct Router {
   float factor = 1;
   const Weight* expert_factors = nullptr;  // optional: [1, experts]
 
-  // Whether step::Experts can take it in.
+  // Whether step::Experts can take it in without extras.
   bool is_simple() const;
   Choice operator()(const Tensor& x) const;
 };

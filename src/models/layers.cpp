@@ -47,8 +47,9 @@ Tensor Rope::frequencies_for(const Batch& batch) const {
 
 Tensor FeedForward::hidden(const Tensor& x) const {
   if (!gate) return activation(up(x));
-  const Tensor gated = activation((*gate)(x));
-  return gated * up(x);
+  const Tensor gated = (*gate)(x);
+  const Tensor linear = up(x);
+  return activation(gated) * linear;
 }
 
 Sublayer residual(const Norm& norm, const FeedForward& feed_forward, const std::optional<Norm>& after) {

@@ -16,18 +16,12 @@ Tensor merge_heads(const Tensor& heads) { return reshape(heads, {heads.shape[0] 
 
 Tensor normed(const std::optional<Norm>& norm, const Tensor& x) { return norm ? (*norm)(x) : x; }
 
-// Each head of `x` times its own matrix. These write where the result is needed, which saves the steps that copy.
-void multiply_heads(const Weight& matrices, const Tensor& x, const Tensor& into) {
+// Each head of `x` times its own matrix, with dense heads.
+Tensor multiply_heads(const Weight& matrices, const Tensor& x) {
   constexpr std::array kHeadsLast{0, 2, 1, 3};
-  x.graph->add(op::MatMul{}, {matrices.beside(x), permute(x, kHeadsLast)}, permute(into, kHeadsLast));
-}
-
-void turn(const Rope& rope, const Tensor& x, const Batch& batch, const Tensor& into) {
-  x.graph->add(rope.op, {x, batch.positions, rope.frequencies_for(batch)}, into);
-}
-
-void normalize(const Norm& norm, const Tensor& x, const Tensor& into) {
-  x.graph->add(op::Binary{op::Binary::Kind::mul}, {rms_norm(x, norm.op.epsilon), norm.weight->beside(x)}, into);
+  const Tensor y = x.graph->temporary(Type::F32, {matrices.shape[1], x.shape[1], x.shape[2]});
+  x.graph->add(op::MatMul{}, {matrices.beside(x), permute(x, kHeadsLast)}, permute(y, kHeadsLast));
+  return y;
 }
 
 }  // namespace
@@ -70,12 +64,6 @@ Tensor LatentAttention::operator()(const Tensor& x, const Pass& pass) const {
   const int64_t latent_size = key_up->shape[1];
   const int64_t heads = key_up->shape[2];
   const int64_t turned_size = turned_key.weight->shape[1];
-  const int64_t tokens = x.shape[1];
-  const auto blank = [&](int64_t size, int64_t count) { return x.graph->temporary(Type::F32, {size, count, tokens}); };
-  const auto latent_part = [&](const Tensor& whole) { return slice(whole, 0, 0, latent_size); };
-  const auto turned_part = [&](const Tensor& whole) {
-    return slice(whole, 0, whole.shape[0] - turned_size, turned_size);
-  };
 
   Tensor q = query(x);
   const Tensor compressed = heads_of(latent(x), 0, latent_size, 1);
@@ -84,18 +72,19 @@ Tensor LatentAttention::operator()(const Tensor& x, const Pass& pass) const {
   q = heads_of(q, 0, unturned_size + turned_size, heads);
 
   const Batch::Layer& cache = pass.batch.layers[index];
-  const Tensor entry = blank(latent_size + turned_size, 1);
-  normalize(latent_norm, compressed, latent_part(entry));
-  turn(rope, k, pass.batch, turned_part(entry));
-  cache_append(cache.keys, entry, cache.slots);
-
-  const Tensor queries = blank(latent_size + turned_size, heads);
-  multiply_heads(*key_up, slice(q, 0, 0, unturned_size), latent_part(queries));
-  turn(rope, turned_part(q), pass.batch, turned_part(queries));
-
-  const Tensor values = blank(value_up->shape[1], heads);
-  multiply_heads(*value_up, attention(queries, cache.keys, latent_part(cache.keys), cache.sequences, op), values);
-  return output(pass.needed_rows(merge_heads(values), index));
+  const Tensor frequencies = rope.frequencies_for(pass.batch);
+  // Heads that begin with `first`, and end with `rest` turned.
+  const auto join = [&](const Tensor& first, const Tensor& rest) {
+    const Tensor joined = x.graph->temporary(Type::F32, {latent_size + turned_size, rest.shape[1], rest.shape[2]});
+    x.graph->add(op::Copy{}, {first}, slice(joined, 0, 0, latent_size));
+    x.graph->add(rope.op, {rest, pass.batch.positions, frequencies}, slice(joined, 0, latent_size, turned_size));
+    return joined;
+  };
+  const Tensor latent_queries = multiply_heads(*key_up, slice(q, 0, 0, unturned_size));
+  cache_append(cache.keys, join(latent_norm(compressed), k), cache.slots);
+  const Tensor queries = join(latent_queries, slice(q, 0, unturned_size, turned_size));
+  const Tensor mixed = attention(queries, cache.keys, slice(cache.keys, 0, 0, latent_size), cache.sequences, op);
+  return output(pass.needed_rows(merge_heads(multiply_heads(*value_up, mixed)), index));
 }
 
 LayerMemory LatentAttention::memory() const {

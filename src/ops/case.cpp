@@ -49,8 +49,8 @@ auto unless_declined(const Request& request) {
 }  // namespace
 
 std::string_view fused_name(const Step& step) {
-  constexpr std::array<std::string_view, std::variant_size_v<Step>> kNames{"",          "Linear",  "SelfAttention",
-                                                                           "Normalize", "Experts", "DeltaNet"};
+  constexpr std::array<std::string_view, std::variant_size_v<Step>> kNames{
+      "", "Linear", "SelfAttention", "Normalize", "Experts", "DeltaNet", "RowChain"};
   return kNames[step.index()];
 }
 

@@ -18,9 +18,9 @@ std::vector<Recipe> Family::recipes(const Coverage& coverage) const {
 
 std::vector<Family> all_families() {
   std::vector<Family> families;
-  for (const auto list :
-       {copy_families, elementwise_families, row_families, product_families, linear_families, attention_families,
-        recurrent_families, sampling_families, layer_families, composed_families, large_families}) {
+  for (const auto list : {copy_families, elementwise_families, row_families, product_families, linear_families,
+                          attention_families, recurrent_families, sampling_families, layer_families, block_families,
+                          block_families, composed_families, large_families}) {
     std::ranges::copy(list(), std::back_inserter(families));
   }
   return families;

@@ -81,6 +81,7 @@ std::vector<Family> attention_families();
 std::vector<Family> recurrent_families();
 std::vector<Family> sampling_families();
 std::vector<Family> layer_families();
+std::vector<Family> block_families();
 std::vector<Family> composed_families();
 std::vector<Family> large_families();
 

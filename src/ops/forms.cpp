@@ -82,7 +82,14 @@ std::pair<Tensor, Tensor> route(Case& c, const ExpertsForm& form, const Tensor& 
   if (lopsided) std::fill(bias.end() - form.used, bias.end(), 20);
   if (lopsided || form.bias) logits = logits + c.floats(form.experts, bias);
   const Tensor ids = top_k(logits, form.used);
-  return {ids, softmax(reshape(get_rows(reshape(logits, {1, form.experts, shape[1]}), ids), shape))};
+  const auto chosen = [&](const Tensor& all) {
+    return reshape(get_rows(reshape(all, {1, form.experts, shape[1]}), ids), shape);
+  };
+  if (form.routing == ExpertsForm::Routing::among_all) return {ids, chosen(softmax(logits))};
+  const Tensor weights = softmax(chosen(logits));
+  if (form.routing != ExpertsForm::Routing::rescaled) return {ids, weights};
+  const Tensor scaled = scale(weights, 2.5F);
+  return {ids, scaled * reshape(get_rows(c.random({1, form.experts}, 0.3F, 1), reshape(ids, shape.elements())), shape)};
 }
 
 int32_t own_slot(size_t sequence, size_t sequences) { return static_cast<int32_t>(sequences - sequence); }
@@ -144,6 +151,9 @@ std::string AttentionForm::describe() const {
   if (sinks) text += ", sinks";
   if (soft_cap != 0) text += fmt::format(", cap {}", soft_cap);
   if (!causal) text += ", both ways";
+  if (value_norm) text += ", value norm";
+  if (borrower) text += ", borrowed";
+  if (latent) text += ", latent";
   text += ", cached+added tokens";
   if (sequences.size() > 8) return text + fmt::format(" of {} sequences", sequences.size());
   for (const Sequence& sequence : sequences) text += fmt::format(" {}+{}", sequence.cached, sequence.added);
@@ -179,18 +189,35 @@ Tensor AttentionForm::apply(Case& c, const Tensor& q, const Tensor& k, const Ten
     const Tensor normed = scaled_norm(c, split(x), head_norms ? Prologue::rms : Prologue::none);
     return rope_pairs == 0 ? normed : rope(normed, batch.positions, frequencies, rotation);
   };
-  const Tensor queries = prepare(q);
-  c.check("key cache", cache_append(keys, prepare(k), slots), std::max(cache_tolerance, rounding_of(keys.type)));
+  const auto join = [&](const Tensor& first, const Tensor& x) {
+    const Tensor joined = c.graph().temporary(Type::F32, split(x).shape);
+    const auto rest = [&](const Tensor& whole) { return slice(whole, 0, value_size, head_size - value_size); };
+    c.graph().add(op::Copy{}, {first}, slice(joined, 0, 0, value_size));
+    c.graph().add(rotation, {rest(split(x)), batch.positions, frequencies}, rest(joined));
+    return joined;
+  };
+  const Tensor queries =
+      latent ? join(reshape(slice(q, 0, 0, value_length() * heads), {value_size, heads, tokens()}), q) : prepare(q);
+  const auto value_heads = [&] { return reshape(v, {value_length(), cache_heads, tokens()}); };
+  cache_append(keys, latent ? join(scaled_norm(c, value_heads(), Prologue::rms), k) : prepare(k), slots);
+  c.check("key cache", keys, std::max(cache_tolerance, rounding_of(keys.type)));
   if (!values_in_keys) {
-    cache_append(values, reshape(v, {value_length(), cache_heads, tokens()}), slots);
+    cache_append(values, value_norm ? rms_norm(value_heads(), kEpsilon) : value_heads(), slots);
     c.check("value cache", values, std::max(cache_tolerance, rounding_of(values.type)));
   }
   const op::Attention op{1 / std::sqrt(static_cast<float>(head_size)), window, causal, soft_cap};
-  return attention(queries, keys, values, batch, op, sinks ? std::optional(c.random(heads, 2, 3)) : std::nullopt);
+  const Tensor result =
+      attention(queries, keys, values, batch, op, sinks ? std::optional(c.random(heads, 2, 3)) : std::nullopt);
+  if (!borrower) return result;
+  // So many steps lie between the two that the caches have settled.
+  Tensor later = reshape(result, {int64_t{head_size} * heads, tokens()});
+  for (int i = 0; i < 10; ++i)
+    later = later + matmul(c.weight(Type::F16, later.shape[0], later.shape[0]), scale(later, 0.1F));
+  return attention(prepare(later), keys, values, batch, op);
 }
 
 std::string ExpertsForm::describe() const {
-  constexpr std::array kRoutings{"routed", "lopsided", "given"};
+  constexpr std::array kRoutings{"routed", "lopsided", "given", "among all", "rescaled"};
   return fmt::format("experts {}+{} {}->{}, {} of {} {}, {}{}{}{}", up, down, width, hidden, used, experts,
                      kRoutings[static_cast<size_t>(routing)], gating ? op_name(op::Unary{*gating}) : "clamped",
                      prologue == Prologue::none ? "" : ", norm", bias ? ", bias" : "", residual ? ", residual" : "");
@@ -201,7 +228,8 @@ double ExpertsForm::tolerance() const { return 2.5 * std::max(tolerance_for(up),
 Tensor ExpertsForm::apply(Case& c, const Tensor& x) const {
   const int64_t tokens = x.shape[1];
   const Tensor input = scaled_norm(c, x, prologue);
-  const std::pair<Tensor, Tensor> choice = route(c, *this, input);
+  const std::pair<Tensor, Tensor> choice =
+      route(c, *this, routing >= Routing::among_all ? scaled_norm(c, x, prologue) : input);
   const Tensor& ids = choice.first;
   const auto project = [&](Type type, int64_t n, const Tensor& rows, float bias_size) {
     const Tensor y = expert_matmul(c.weight(type, {rows.shape[0], n, experts}), rows, ids);

@@ -66,6 +66,9 @@ struct AttentionForm {
   bool values_in_keys = false;  // the value cache is the start of each row of the key cache
   bool sinks = false;
   float soft_cap = 0;
+  bool value_norm = false;
+  bool borrower = false;  // the result is that of a second layer, which only reads the caches
+  bool latent = false;    // with values_in_keys: RoPE turns what follows the values, which in the keys are normed
 
   std::string describe() const;
   int64_t tokens() const;
@@ -82,6 +85,8 @@ struct ExpertsForm {
     router,
     lopsided,  // a quantized router, whose bias sends every token to the same experts
     given,
+    among_all,  // the softmax comes before the choice
+    rescaled,   // the router has a norm of its own, and factors on its weights
   };
 
   Type up, down;

@@ -75,6 +75,18 @@ const Node* Dataflow::hideable_writer(const Tensor& x, size_t reader_count) cons
   return hideable ? last_writer(x) : nullptr;
 }
 
+std::vector<const Node*> Dataflow::hideable_writers(const Tensor& x) const {
+  const Uses& uses = uses_[x.value];
+  if (graph_.values()[x.value].buffer != nullptr || uses.readers != 1) return {};
+  std::vector<const Node*> writers(uses.writers);
+  auto next = std::ranges::upper_bound(live_, uses.last_writer);
+  for (int missing = uses.writers; missing > 0 && next != live_.begin();) {
+    if (const Node* node = *--next; node->output.value == x.value) writers[--missing] = node;
+  }
+  const auto is_free = [&](const Node* node) { return node != nullptr && fused_at(node) == nullptr; };
+  return std::ranges::all_of(writers, is_free) ? writers : std::vector<const Node*>{};
+}
+
 const Node* Dataflow::reshaped_writer(const Tensor& x) const {
   const Node* writer = uses_[x.value].last_writer;
   if (writer == nullptr) return nullptr;
@@ -106,6 +118,10 @@ bool Dataflow::conflict(const Node& a, const Node& b) const {
 
 bool Dataflow::can_fuse(std::span<const Node* const> members) const {
   const auto [first, last] = std::ranges::minmax(members);
+  const auto is_hidden = [&](const Tensor& x) {
+    const auto is_inside = [&](const Node* reader) { return std::ranges::find(members, reader) != members.end(); };
+    return graph_.values()[x.value].buffer == nullptr && std::ranges::all_of(readers(x), is_inside);
+  };
   for (auto next = std::ranges::lower_bound(live_, first); next != live_.end() && *next <= last; ++next) {
     const Node* node = *next;
     const bool is_member = std::ranges::find(members, node) != members.end();
@@ -113,7 +129,8 @@ bool Dataflow::can_fuse(std::span<const Node* const> members) const {
     for (const Node* member : members) {
       if (member >= node) continue;
       // A fused step reads and writes in any order, and its earlier members move past the nodes between them.
-      const bool clash = is_member ? overlap(member->output, node->output) || reads_output_of(*member, *node)
+      const bool clash = is_member ? (overlap(member->output, node->output) && !is_hidden(node->output)) ||
+                                         reads_output_of(*member, *node)
                                    : conflict(*member, *node);
       if (clash) return false;
     }

@@ -34,6 +34,9 @@ class Dataflow {
   const Node* hideable_writer(const Tensor& x, size_t reader_count = 1) const;
   const Node* sole_reader(const Tensor& x) const;
 
+  // The same for a temporary that is written in parts: all of its writers, in order, or none.
+  std::vector<const Node*> hideable_writers(const Tensor& x) const;
+
   // As hideable_writer, where `x` may have another shape than was written.
   const Node* reshaped_writer(const Tensor& x) const;
 

@@ -23,8 +23,8 @@ class ExpertsMatcher {
     if (!is_dense_f32(input_) || input_.shape != Shape(input_.shape[0], 1, tokens)) return std::nullopt;
     input_ = reshaped(input_, {input_.shape[0], tokens});
     step_.routing = step::Experts::Choice{flow_.operand(ids_), flow_.operand(weights_)};
-    if (reach.router && !take_router()) return std::nullopt;
-    if (reach.norm) step_.norm = absorb_norm(flow_, input_, reach.router ? 3 : 2, is_dense_f32, members_);
+    if (reach.router && !take_router(reach.norm)) return std::nullopt;
+    if (!reach.router && reach.norm) step_.norm = absorb_norm(flow_, input_, 2, is_dense_f32, members_);
     step_.input = flow_.operand(input_);
 
     Tensor output = reshaped(sum_.output, {sum_.output.shape[1], tokens});
@@ -37,6 +37,11 @@ class ExpertsMatcher {
   const Node* take(const Node* node) {
     if (node != nullptr) members_.push_back(node);
     return node;
+  }
+
+  // Whether it has `width` plain floats for each expert.
+  bool is_table(const Tensor& x, int64_t width) const {
+    return is_dense_f32(x) && !is_loaded_weight(flow_, x) && x.shape == Shape(width, step_.down.weight.shape[2]);
   }
 
   // down(hidden) * weights, seen with the experts along its rows.
@@ -91,40 +96,79 @@ class ExpertsMatcher {
     const Node* look_up = take(flow_.reshaped_writer(shift->inputs[1]));
     if (op_of<op::GetRows>(look_up) == nullptr || shift->inputs[1].shape != y.shape) return nullptr;
     const Tensor& biases = look_up->inputs[0];
-    if (!is_dense_f32(biases) || is_loaded_weight(flow_, biases) || !is_reshape_of(look_up->inputs[1], ids_) ||
-        biases.shape != Shape(y.shape[0], projection.weight.shape[2])) {
-      return nullptr;
-    }
+    if (!is_table(biases, y.shape[0]) || !is_reshape_of(look_up->inputs[1], ids_)) return nullptr;
     ++ids_readers_;
     projection.bias = flow_.operand(biases);
     return product;
   }
 
-  // The softmax of the chosen logits, which are the largest of a product of the same input.
-  bool take_router() {
-    const Node* softmax = take(flow_.hideable_writer(weights_));
+  // Moves the weights back past what scales them.
+  void take_factors(step::Experts::Router& router) {
+    if (const Node* product = flow_.hideable_writer(weights_); is_binary(product, Kind::mul)) {
+      const Node* look_up = flow_.reshaped_writer(product->inputs[1]);
+      if (op_of<op::GetRows>(look_up) == nullptr || product->inputs[1].shape != weights_.shape) return;
+      const Tensor& factors = look_up->inputs[0];
+      if (!is_table(factors, 1) || !is_reshape_of(look_up->inputs[1], ids_)) return;
+      members_.insert(members_.end(), {product, look_up});
+      ++ids_readers_;
+      router.factors = flow_.operand(factors);
+      weights_ = product->inputs[0];
+    }
+    const Node* scaling = flow_.hideable_writer(weights_);
+    if (is_unary(scaling, op::Unary::Kind::scale) && op_of<op::Unary>(scaling)->b == 0) {
+      router.factor = op_of<op::Unary>(take(scaling))->a;
+      weights_ = scaling->inputs[0];
+    }
+  }
+
+  // If `x` is a plain softmax, moves it back to the logits.
+  bool take_softmax(Tensor& x) {
+    const Node* softmax = flow_.reshaped_writer(x);
     const auto* parameters = op_of<op::Softmax>(softmax);
     if (parameters == nullptr || parameters->scale != 1 || softmax->inputs.size() != 1) return false;
-    const Node* gather = take(flow_.reshaped_writer(softmax->inputs[0]));
+    x = take(softmax)->inputs[0];
+    return true;
+  }
+
+  // Gives the logits whose largest are the ids, if the weights are their softmax.
+  std::optional<Tensor> take_choice(step::Experts::Router& router) {
+    take_factors(router);
+    Tensor chosen = weights_;
+    router.among_all = !take_softmax(chosen);
+    const Node* gather = take(flow_.reshaped_writer(chosen));
     const Node* top = take(flow_.hideable_writer(ids_, ids_readers_ + 1));
     const auto* order = op_of<op::Argsort>(top);
-    if (op_of<op::GetRows>(gather) == nullptr || order == nullptr || !order->falling) return false;
-    const Tensor& logits = top->inputs[0];
-    if (!is_dense_f32(logits) || logits.shape[0] != step_.gate.weight.shape[2] || !same_view(gather->inputs[1], ids_) ||
-        !same_view(gather->inputs[0], reshaped(logits, {1, logits.shape[0], logits.shape[1]}))) {
-      return false;
+    if (op_of<op::GetRows>(gather) == nullptr || order == nullptr || !order->falling || chosen.shape != ids_.shape) {
+      return std::nullopt;
     }
+    const Tensor& logits = top->inputs[0];
+    Tensor scores = gather->inputs[0];
+    const bool fits =
+        is_dense_f32(logits) && logits.shape[0] == step_.gate.weight.shape[2] && same_view(gather->inputs[1], ids_) &&
+        scores.shape == Shape(1, logits.shape[0], logits.shape[1]) &&
+        (router.among_all ? take_softmax(scores) && same_view(scores, logits) : is_reshape_of(scores, logits));
+    return fits ? std::optional(logits) : std::nullopt;
+  }
 
+  // The logits are a product of the experts' input, or of another norm of what that is made from.
+  bool take_router(bool with_norm) {
     step::Experts::Router router{.used = static_cast<int>(ids_.shape[0])};
-    const Node* product = take(flow_.hideable_writer(logits, 2));
+    const std::optional<Tensor> logits = take_choice(router);
+    if (!logits) return false;
+    const Node* product = take(flow_.hideable_writer(*logits, 2));
     if (applies_vector(flow_, product, Kind::add)) {
       router.logits.bias = flow_.operand(product->inputs[1]);
       product = take(flow_.hideable_writer(product->inputs[0]));
     }
-    if (!is_weight_product(flow_, product) || !same_view(product->inputs[1], input_)) return false;
+    if (!is_weight_product(flow_, product)) return false;
     router.logits.weight = flow_.operand(product->inputs[0]);
+
+    Tensor input = product->inputs[1];
+    const bool shares_input = same_view(input, input_);
+    if (with_norm) step_.norm = absorb_norm(flow_, input_, shares_input ? 3 : 2, is_dense_f32, members_);
+    if (!shares_input) router.norm = absorb_norm(flow_, input, 1, is_dense_f32, members_);
     step_.routing = router;
-    return true;
+    return shares_input || (router.norm && same_view(input, input_));
   }
 
   const Dataflow& flow_;

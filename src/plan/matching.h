@@ -10,7 +10,7 @@
 // built around.
 namespace wayra::matching {
 
-std::optional<Match> match_self_attention(const Dataflow& flow, const Node& node);
+std::optional<Match> match_self_attention(const Dataflow& flow, const Node& node, bool extras);
 std::optional<Match> match_delta_net(const Dataflow& flow, const Node& node);
 
 // What a mixture of experts takes in where it can.
@@ -31,6 +31,7 @@ enum class Reach : uint8_t {
 };
 std::optional<Match> match_linear(const Dataflow& flow, const Node& node, Reach reach);
 
+std::optional<Match> match_row_chain(const Dataflow& flow, const Node& node);
 std::optional<Match> match_normalize(const Dataflow& flow, const Node& node, bool with_residual);
 
 using Members = std::vector<const Node*>;

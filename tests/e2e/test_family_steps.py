@@ -11,8 +11,8 @@ STEPS = {
     "mixtral-8x7b": 4 * 4 + 4,
     "gpt-oss-20b": 4 * 4 + 4,
     "qwen35-9b": 3 * 5 + 7 + 4,
-    "qwen35-35b-a3b": 3 * 9 + 11 + 4,
-    "qwen3next-80b-a3b": 3 * 9 + 11 + 4,
+    "qwen35-35b-a3b": 3 * 10 + 12 + 4,
+    "qwen3next-80b-a3b": 3 * 10 + 12 + 4,
     "gemma2-9b": 4 * 7 + 6,
     "gemma3-12b": 4 * 7 + 5,
     "gemma4-e4b": 12 * 13 + 6 * 14 + 10,
@@ -22,7 +22,7 @@ STEPS = {
     "phi4-14b": 4 * 5 + 4,
     "ministral3-8b": 4 * 5 + 4,
     "granite-8b": 4 * 5 + 5,
-    "deepseek-v2-lite": 11 + 3 * 16 + 4,
+    "deepseek-v2-lite": 13 + 3 * 18 + 4,
 }
 
 

@@ -133,5 +133,70 @@ TEST_F(Patterns, AttentionOverABorrowedCacheRunsOnlyIfItIsNeeded) {
   EXPECT_EQ(labels(), (Labels{"attention F16 1/1x32", "FLASH_ATTN_EXT F32 32"}));
 }
 
+TEST_F(Patterns, ARouterWithExtrasFallsBackToAChoice) {
+  const Tensor logits = matmul(weight(32, 4), normed(x));
+  const Tensor ids = top_k(logits, 2);
+  const Tensor chosen = scale(reshape(get_rows(reshape(softmax(logits), {1, 4, kTokens}), ids), ids.shape), 2.5F);
+  const Tensor weights = chosen * reshape(get_rows(input({1, 4}), reshape(ids, 2 * kTokens)), ids.shape);
+  keep(x + experts(normed(x), ids, weights));
+  EXPECT_TRUE(std::holds_alternative<step::Experts::Choice>(planned<step::Experts>().second.value().routing));
+
+  device.takes_extras = true;
+  const auto [count, step] = planned<step::Experts>();
+  ASSERT_EQ(count, 1);
+  const auto& router = std::get<step::Experts::Router>(step->routing);
+  EXPECT_TRUE(router.among_all && router.factors && router.norm && step->norm);
+  EXPECT_EQ(router.factor, 2.5F);
+  EXPECT_NE(router.norm->weight.value, step->norm->weight.value);
+}
+
+TEST_F(Patterns, CheapOpsInARowAreOneChain) {
+  device.takes_extras = true;
+  const Tensor y = normed(silu(x) * input(x.shape));
+  keep(scale(y * sigmoid(input({1, kTokens})), 2));
+  EXPECT_EQ(labels(), (Labels{"chain 32 SILU MUL RMS_NORM MUL MUL SCALE"}));
+  EXPECT_TRUE(planned<step::RowChain>().second.value().links[4].sigmoid);
+}
+
+TEST_F(Patterns, AChainEndsWhereOthersReadItAndAtItsMostOperands) {
+  device.takes_extras = true;
+  Tensor y = silu(x);
+  keep(tanh(y));
+  for (int i = 0; i < 6; ++i) y = y + input(32);
+  keep(y);
+  EXPECT_EQ(labels(), (Labels{"chain 32 SILU", "TANH F32 32", "chain 32 ADD ADD ADD ADD", "chain 32 ADD ADD"}));
+}
+
+TEST_F(Patterns, AttentionTakesInAValueNormAndABorrowersQueries) {
+  device.takes_extras = true;
+  const Sequences<Tensor> sequences{integers(kTokens), integers(2), integers(1), integers(1)};
+  const Tensor slots = integers(kTokens);
+  const Tensor heads = reshape(x, {32, 1, kTokens});
+  const Tensor keys = cache_append(input({32, kPageTokens}, Type::F16), heads, slots);
+  const Tensor values = cache_append(input({32, kPageTokens}, Type::F16), rms_norm(heads, 1e-5F), slots);
+  const Tensor first = attention(heads, keys, values, sequences, {1, 0});
+  keep(attention(normed(first), keys, values, sequences, {1, 0}));
+  EXPECT_EQ(labels(), (Labels{"attention F16 1/1x32", "attention F16 1/1x32 borrowed"}));
+}
+
+TEST_F(Patterns, LatentAttentionIsOneStep) {
+  const Sequences<Tensor> sequences{integers(kTokens), integers(2), integers(1), integers(1)};
+  const Tensor frequencies = input(4);
+  const auto join = [&](const Tensor& latent) {
+    const Tensor heads = graph.temporary(Type::F32, {32, latent.shape[1], kTokens});
+    graph.add(op::Copy{}, {latent}, slice(heads, 0, 0, 24));
+    graph.add(op::Rope{op::Rope::Pairing::adjacent, 1},
+              {input({8, latent.shape[1], kTokens}), sequences.positions, frequencies}, slice(heads, 0, 24, 8));
+    return heads;
+  };
+  const Tensor keys = input({32, kPageTokens}, Type::F16);
+  cache_append(keys, join(normed(input({24, 1, kTokens}))), integers(kTokens));
+  keep(attention(join(input({24, 2, kTokens})), keys, slice(keys, 0, 0, 24), sequences, {1, 0}));
+  EXPECT_FALSE(planned<step::SelfAttention>().second);
+
+  device.takes_extras = true;
+  EXPECT_EQ(labels(), (Labels{"attention F16 2/1x32->24"}));
+}
+
 }  // namespace
 }  // namespace wayra

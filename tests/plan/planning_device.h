@@ -14,10 +14,11 @@ namespace wayra {
 class PlanningDevice final : public HostDevice {
  public:
   std::function<bool(const Step&)> accepts = [](const Step&) { return true; };
+  bool takes_extras = false;
   int weights_loaded = 0;
 
   DeviceInfo info() const override { return {.name = "planning"}; }
-  bool supports(const Step& step) const override { return accepts(step); }
+  bool supports(const Step& step) const override { return accepts(step) && (takes_extras || !has_extras(step)); }
   std::unique_ptr<Buffer> load_weight(const HostTensor& /*matrix*/) override {
     ++weights_loaded;
     return HostBuffer::allocate(1, true);

@@ -30,6 +30,21 @@ Activation resolve(op::Unary::Kind kind) {
   return activation;
 }
 
+RowChainArguments::Link resolve(const step::RowChain::Link& link) {
+  using Kind = RowChainArguments::Link::Kind;
+  if (const auto* norm = std::get_if<op::Norm>(&link.op)) return {.kind = Kind::norm, .a = norm->epsilon};
+  if (const auto* binary = std::get_if<op::Binary>(&link.op)) {
+    return {binary->kind == op::Binary::Kind::add ? Kind::add : Kind::multiply, link.sigmoid};
+  }
+  const auto& unary = std::get<op::Unary>(link.op);
+  if (unary.kind == op::Unary::Kind::scale) return {.kind = Kind::scale, .a = unary.a, .b = unary.b};
+  return {unary.kind == op::Unary::Kind::sigmoid ? Kind::sigmoid : Kind::activate};
+}
+
+bool activates(const step::RowChain::Link& link) {
+  return resolve(link).kind == RowChainArguments::Link::Kind::activate;
+}
+
 bool is_aligned(const Operand& operand) { return operand.offset % 16 == 0; }
 
 bool is_expert_stack(const Operand& stack) {
@@ -77,14 +92,29 @@ bool supports(const step::Experts& experts) {
          experts.input.shape[1] * used_experts(experts) <= kMaxSlots;
 }
 
-bool supports(const step::RowChain& /*chain*/) { return false; }
+bool supports(const step::RowChain& chain) {
+  const Shape& shape = chain.output.shape;
+  const auto fits = [](const Operand& x) {
+    const bool aligned = x.shape[0] == 1 || (is_aligned(x) && (x.shape[1] == 1 || x.strides[1] % 4 == 0));
+    return aligned && x.strides[1] >= 0 && x.strides[1] <= kMaxExtent;
+  };
+  int64_t floats = shape[0];
+  for (const auto& link : chain.links) {
+    if (link.operand && !fits(*link.operand)) return false;
+    if (link.operand) floats += shape[0];
+  }
+  return shape[0] % 4 == 0 && shape[0] <= RowChainArguments::kMaxWidth &&
+         std::ranges::count_if(chain.links, activates) <= 1 && shape[1] <= RowChainArguments::kMaxRows &&
+         floats <= RowChainArguments::kMaxFloats && fits(chain.input) && fits(chain.output);
+}
 
 bool is_rms(const std::optional<step::ScaledNorm>& norm) { return !norm || (!norm->op.centered && !norm->bias); }
 
 bool supports(const step::DeltaNet& net) {
   const Shape& state = net.states.shape;
   return state[0] <= kMaxDeltaSize && state[1] <= kMaxDeltaSize && state[2] <= kMaxGridRows && is_rms(net.norm) &&
-         net.taps.shape[0] <= kMaxTaps && net.mixed.shape[0] < kMaxExtent / 2 && net.output.shape.rows() <= kMaxExtent;
+         state[0] % 4 == 0 && is_aligned(net.states) && is_aligned(net.output) && net.taps.shape[0] <= kMaxTaps &&
+         net.mixed.shape[0] < kMaxExtent / 2 && net.output.shape.rows() <= kMaxExtent;
 }
 
 // Its values reach the tensor cores as f16, so an F32 cache is left to the general kernel.
@@ -98,28 +128,44 @@ bool is_tuned_cache(const Operand& cache, int most_size) {
 }
 
 bool has_attention_kernel(const op::Attention& op, const Operand& q, const Operand& keys, const Operand& values,
-                          const Operand& output) {
+                          const Operand& output, bool latent = false) {
   // The prefill kernel for wider heads needs more shared memory than some GPUs have.
-  const bool always_fits = std::max(keys.shape[0], values.shape[0]) <= kMaxCommonHeadSize;
+  const bool always_fits = !latent && std::max(keys.shape[0], values.shape[0]) <= kMaxCommonHeadSize;
   return is_tuned_cache(keys, kMaxKeySize) && is_tuned_cache(values, kMaxValueSize) && is_aligned(output) &&
          q.shape.rows() <= kMaxExtent && (always_fits || suits_decode_kernel(op, q.shape[2]));
 }
 
+bool has_aligned_heads(const Operand& x) {
+  return is_aligned(x) && (x.shape[1] == 1 || x.strides[1] % 4 == 0) && (x.shape[2] == 1 || x.strides[2] % 4 == 0);
+}
+
 bool supports(const step::SelfAttention& attention) {
-  return attention.key_cache.type == Type::F16 && attention.value_cache.type == Type::F16 && is_rms(attention.q_norm) &&
-         is_rms(attention.k_norm) &&
-         has_attention_kernel(attention.op, attention.q, attention.key_cache, attention.value_cache, attention.output);
+  if (const auto& latent = attention.latent;
+      latent &&
+      (attention.key_cache.type != Type::F16 || attention.q.shape[0] > kMaxTurnedSize || !attention.k_norm ||
+       !is_aligned(attention.k_norm->weight) || !has_aligned_heads(latent->q) || !has_aligned_heads(latent->k))) {
+    return false;
+  }
+  return is_rms(attention.q_norm) && is_rms(attention.k_norm) && !(attention.v_norm && attention.v_norm->centered) &&
+         has_attention_kernel(attention.op, attention.q, attention.key_cache, attention.value_cache, attention.output,
+                              attention.latent.has_value());
 }
 
 AttentionArguments::Source source_of(const Operand& x, const std::optional<step::ScaledNorm>& norm = std::nullopt) {
-  return {x.data<float>(), x.strides[2], x.strides[1], resolve(norm)};
+  return {x.data<float>(), x.strides[2], x.strides[1], resolve(norm), norm.has_value()};
 }
 
 AttentionArguments resolve(const op::Attention& op, const Operand& q, const Operand& keys, const Operand& values,
                            const Sequences<Operand>& sequences, const Operand& output) {
   const auto cache = [](const Operand& x) {
-    return AttentionArguments::Cache{x.data<std::byte>(), x.type, extent(x, 0),
-                                     static_cast<int>(byte_size(x.type, x.strides[1]))};
+    const bool has_whole_words =
+        is_quantized(x.type) && x.offset % 4 == 0 && x.shape[0] % 64 == 0 && x.strides[1] % 64 == 0;
+    return AttentionArguments::Cache{x.data<std::byte>(),
+                                     x.type,
+                                     extent(x, 0),
+                                     static_cast<int>(byte_size(x.type, x.strides[1])),
+                                     static_cast<int>(byte_size(x.type, x.shape[0])),
+                                     has_whole_words};
   };
   return {.q = source_of(q),
           .caches = {cache(keys), cache(values)},
@@ -157,7 +203,9 @@ bool is_tuned_attention(const step::Plain& plain) {
          has_attention_kernel(*op, in[0], in[1], in[2], plain.output);
 }
 
-bool is_supported(const Step& step) {
+bool is_supported(const Gpu& gpu, const Step& step) {
+  // A chain rounds in its own way, and the size of the batch decides whether there is one.
+  if (gpu.deterministic && std::holds_alternative<step::RowChain>(step)) return false;
   return std::visit([](const auto& typed) { return supports(typed); }, step);
 }
 
@@ -196,6 +244,29 @@ std::pair<LinearArguments, ExpertProduct> resolve(const step::Experts& experts) 
   return {gated, {resolve(down), slots}};
 }
 
+RowChainArguments resolve(const step::RowChain& chain) {
+  const auto row_stride = [](const Operand& x) { return x.shape[1] == 1 ? 0 : static_cast<int>(x.strides[1]); };
+  RowChainArguments result{.width = extent(chain.output, 0),
+                           .rows = extent(chain.output, 1),
+                           .output = chain.output.data<float>(),
+                           .output_stride = row_stride(chain.output)};
+  const auto add_source = [&](const Operand& x) {
+    result.sources[result.source_count++] = {x.data<float>(), row_stride(x), x.shape[0] > 1};
+  };
+  add_source(chain.input);
+  for (const auto& link : chain.links) {
+    if (link.operand) add_source(*link.operand);
+    if (activates(link)) result.activation = resolve(std::get<op::Unary>(link.op).kind);
+    result.links[result.link_count++] = resolve(link);
+  }
+  return result;
+}
+
+Router resolve(const step::Experts::Router& router, const float* logits) {
+  return {logits,        extent(router.logits.weight, 1), router.used, router.among_all,
+          router.factor, floats(router.factors)};
+}
+
 DeltaNetArguments resolve(const step::DeltaNet& net) {
   const auto rows = [](const Operand& x, int axis) {
     return DeltaNetArguments::Rows{x.data<float>(), x.strides[axis]};
@@ -222,6 +293,7 @@ DeltaNetArguments resolve(const step::DeltaNet& net) {
           .norm = resolve(std::optional(net.norm)),
           .recurrence = {row_starts.data<int32_t>(), loads.data<int32_t>(), saves.data<int32_t>()},
           .states = net.states.data<float>(),
+          .state_floats = static_cast<size_t>(net.states.shape.elements()),
           .output = net.output.data<float>()};
 }
 
@@ -238,10 +310,17 @@ AttentionArguments resolve(const step::SelfAttention& attention) {
   AttentionArguments result = resolve(attention.op, attention.q, attention.key_cache, attention.value_cache,
                                       attention.sequences, attention.output);
   result.q = source_of(attention.q, attention.q_norm);
-  result.k = source_of(attention.k, attention.k_norm);
-  result.v = source_of(attention.v);
   result.sinks = floats(attention.sinks);
-  result.slots = attention.slots.data<int32_t>();
+  if (attention.appends) result.slots = attention.slots.data<int32_t>();
+  if (attention.latent) {
+    result.k = source_of(attention.k);
+    result.latent_q = source_of(attention.latent->q);
+    result.latent_k = source_of(attention.latent->k, attention.k_norm);
+  } else if (attention.appends) {
+    result.k = source_of(attention.k, attention.k_norm);
+    result.v = source_of(attention.v);
+    if (attention.v_norm) result.v.normed = true, result.v.norm.epsilon = attention.v_norm->epsilon;
+  }
   if (attention.rope) {
     result.rope = attention.rope->op;
     result.frequencies = attention.rope->frequencies.data<float>();

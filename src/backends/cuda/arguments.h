@@ -6,12 +6,13 @@
 #include "backends/cuda/delta_net.h"
 #include "backends/cuda/experts.h"
 #include "backends/cuda/linear.h"
+#include "backends/cuda/row_chain.h"
 #include "device/program.h"
 
 namespace wayra::cuda {
 
 // Whether the kernels can carry out a step. Its temporaries need no place yet.
-bool is_supported(const Step& step);
+bool is_supported(const Gpu& gpu, const Step& step);
 
 // A MatMul or GetRows of one tiled matrix, and not of a stack.
 bool takes_tiled_matrix(const step::Plain& plain);
@@ -28,6 +29,8 @@ std::pair<LinearArguments, ExpertProduct> resolve(const step::Experts& experts);
 
 AttentionArguments resolve(const step::SelfAttention& attention);
 AttentionArguments resolve_attention(const step::Plain& plain);
+Router resolve(const step::Experts::Router& router, const float* logits);
+RowChainArguments resolve(const step::RowChain& chain);
 DeltaNetArguments resolve(const step::DeltaNet& net);
 
 }  // namespace wayra::cuda

@@ -18,6 +18,10 @@ struct DeltaNetArguments {
   struct Rows {
     const float* values = nullptr;
     int64_t token_stride = 0;
+
+    std::span<const float> span(int tokens, int width) const {
+      return {values, static_cast<size_t>((tokens - 1) * token_stride + width)};
+    }
   };
 
   op::DeltaRule op{};
@@ -32,6 +36,7 @@ struct DeltaNetArguments {
   RowNorm norm;
   Recurrence<const int32_t*> recurrence{};
   float* states = nullptr;
+  size_t state_floats = 0;  // of all slots
   float* output = nullptr;
 
   WAYRA_PORTABLE int channels() const { return 2 * key_heads * key_size + heads * value_size; }

@@ -93,7 +93,7 @@ class CudaDevice final : public Device {
     return downloads_.start(buffer.address() + offset, bytes);
   }
 
-  bool supports(const Step& step) const override { return is_supported(step); }
+  bool supports(const Step& step) const override { return is_supported(gpu_, step); }
 
   std::unique_ptr<Executable> compile(const Program& program) override {
     make_current(gpu_);

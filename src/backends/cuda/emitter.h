@@ -12,8 +12,12 @@ class Emitter {
 
   const Gpu& gpu() const { return gpu_; }
 
-  void begin_step() { result_.steps.emplace_back(); }
+  void begin_step() {
+    if (!result_.steps.empty()) earlier_launches_ = count();
+    result_.steps.emplace_back();
+  }
   std::vector<Launch>& launches() { return result_.steps.back(); }
+  int count() const { return earlier_launches_ + static_cast<int>(result_.steps.back().size()); }
   Launch& emit(Launch launch) { return launches().emplace_back(std::move(launch)); }
 
   DeviceMemory& reserve(Workspace::Part part, size_t bytes);
@@ -36,6 +40,7 @@ class Emitter {
   const Gpu& gpu_;
   Workspace& workspace_;
   LoweredProgram result_;
+  int earlier_launches_ = 0;  // before this step
   bool odd_ = false;
   Footprint footprint_ = Footprint::registers;  // of the next matvec
 };

@@ -21,12 +21,19 @@ bool are_few(const ExpertSlots& slots) {
   return slots.count == slots.slots_per_output || slots.count <= (in_turn ? 2 * slots.experts : slots.experts / 2);
 }
 
-void emit_slots(Emitter& emitter, ExpertProduct product, bool is_first) {
+Overlap& emit_slots(Emitter& emitter, ExpertProduct product, bool is_first) {
   product.slots.is_first = is_first;
   Overlap& overlap = emitter.emit_matvec(with_tokens(product.linear, 1), product.slots).overlap;
   overlap.waits_first = is_first;
-  // The next product reads the same ids as soon as it starts.
-  if (is_first) overlap.release = Overlap::Release::after_wait;
+  return overlap;
+}
+
+// Roughly, in nanoseconds, for as much as its rings hold.
+int fetching_time(const ExpertProduct& gated) {
+  constexpr size_t kBytesPerNanosecond = 4000;
+  constexpr size_t kMost = 3500;
+  return static_cast<int>(
+      std::min(2 * gated.linear.projections[0].matrix.bytes() * gated.slots.count / kBytesPerNanosecond, kMost));
 }
 
 // The tiles of one step's products.
@@ -123,7 +130,8 @@ std::optional<Unfinished> lower_expert_product(Emitter& emitter, const ExpertPro
   return grouping.multiply_last(product, grouping.scatter(linear, slots.slots_per_input));
 }
 
-std::optional<Unfinished> lower_expert_layer(Emitter& emitter, LinearArguments gated, ExpertProduct down) {
+std::optional<Unfinished> lower_expert_layer(Emitter& emitter, LinearArguments gated, ExpertProduct down,
+                                             bool is_routed) {
   const int used = down.slots.slots_per_output;
   const int width = rows_of(gated);
   const auto reserve_hidden = [&](size_t rows) {
@@ -133,9 +141,13 @@ std::optional<Unfinished> lower_expert_layer(Emitter& emitter, LinearArguments g
     reserve_hidden(down.slots.count);
     ExpertProduct first{gated, down.slots};
     first.slots.slots_per_input = used, first.slots.slots_per_output = 1, first.slots.weights = nullptr;
+    first.slots.router.factors = nullptr;
     first.slots.input_stride = gated.columns(), first.slots.output_stride = width;
     if (emitter.fits_matvec(with_tokens(gated, 1), first.slots) && takes_strides(emitter, down)) {
-      emit_slots(emitter, first, true);
+      Overlap& overlap = emit_slots(emitter, first, true);
+      if (is_routed) overlap.waits_first = false, overlap.has_input = overlap.relay.waits_late = true;
+      down.slots.weighs = true;
+      down.slots.pause = fetching_time(first);
       emit_slots(emitter, down, false);
       return std::nullopt;
     }

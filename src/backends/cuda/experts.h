@@ -30,6 +30,8 @@ std::optional<Unfinished> lower_expert_product(Emitter& emitter, const ExpertPro
 bool lower_small_router(Emitter& emitter, const LinearArguments& scores);
 
 // `gated` has no output yet, and `down` no input. The slots are down's.
-std::optional<Unfinished> lower_expert_layer(Emitter& emitter, LinearArguments gated, ExpertProduct down);
+// With `is_routed`, the router will have ended before this starts.
+std::optional<Unfinished> lower_expert_layer(Emitter& emitter, LinearArguments gated, ExpertProduct down,
+                                             bool is_routed);
 
 }  // namespace wayra::cuda

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "backends/cuda/arguments.h"
@@ -57,8 +56,11 @@ class Lowering {
     for (; index_ < program_.steps.size(); ++index_) {
       const Step& step = program_.steps[index_];
       emitter_.begin_step();
+      const bool routes = route_early();
       std::visit([this](const auto& typed) { lower(typed); }, step);
-      for (const Operand* output : step_outputs(step)) written_.insert(output->value);
+      // So the router has ended before any later step starts.
+      if (routes) emitter_.launches().back().overlap.release = Overlap::Release::after_wait;
+      for (const Operand* output : step_outputs(step)) written_[output->value] = emitter_.count();
     }
     return std::move(emitter_).finish();
   }
@@ -97,11 +99,20 @@ class Lowering {
     return sole ? next : nullptr;
   }
 
-  // Whether this step reads nothing that an earlier one wrote, but for `activations`.
+  // The launches up to the last that wrote something that `step` reads, but for `activations`.
+  int launches_needed(const Step& step, std::initializer_list<const Operand*> activations) const {
+    int needed = 0;
+    for (const Operand* input : step_inputs(step)) {
+      const auto found = written_.find(input->value);
+      if (found != written_.end() && std::ranges::find(activations, input) == activations.end()) {
+        needed = std::max(needed, found->second);
+      }
+    }
+    return needed;
+  }
+
   bool reads_only_constants(std::initializer_list<const Operand*> activations) const {
-    return std::ranges::none_of(step_inputs(program_.steps[index_]), [&](const Operand* input) {
-      return written_.contains(input->value) && std::ranges::find(activations, input) == activations.end();
-    });
+    return launches_needed(program_.steps[index_], activations) == 0;
   }
 
   void lower(const step::Plain& plain) {
@@ -109,7 +120,7 @@ class Lowering {
       emitter_.emit(sample(gpu_, plain, emitter_.reserve_array(Workspace::partials, sample_workspace_bytes(plain)),
                            emitter_.reserve_array<int>(Workspace::zeros, plain.output.shape[0])));
     } else if (is_tuned_attention(plain)) {
-      lower_attention(resolve_attention(plain), plain.output, reads_only_constants({plain.inputs.data()}));
+      lower_attention(resolve_attention(plain), plain.output, {plain.inputs.data()});
     } else if (takes_tiled_stack(plain)) {
       lower_stack_product(plain);
     } else if (!takes_tiled_matrix(plain)) {
@@ -165,7 +176,7 @@ class Lowering {
 
   void lower(const step::Normalize& step) { general().lower(step); }
 
-  static void lower(const step::RowChain& /*step*/) {}
+  void lower(const step::RowChain& step) { emitter_.emit(row_chain(gpu_, resolve(step))); }
 
   void lower(const step::DeltaNet& step) {
     DeltaNetArguments net = resolve(step);
@@ -182,18 +193,59 @@ class Lowering {
     }
   }
 
+  LinearArguments router_product(const step::Experts& step, const step::Experts::Router& router) {
+    LinearArguments scores = resolve(step::Linear{
+        .input = step.input, .norm = router.norm ? router.norm : step.norm, .projections = {router.logits}});
+    scores.projections[0].output =
+        emitter_.reserve_array<float>(Workspace::logits, scores.tokens * router.logits.weight.shape[1]);
+    return scores;
+  }
+
+  // The experts that follow this step and a few like it, such as a shared expert's, if they need only a residual of
+  // those.
+  const step::Experts* independent_experts() const {
+    constexpr size_t kMostBetween = 4;
+    size_t end = index_;
+    const auto is_small = [&](size_t i) {
+      return (routes_[i] && routes_[i]->matvec) || std::holds_alternative<step::RowChain>(program_.steps[i]);
+    };
+    while (end + 1 < routes_.size() && end < index_ + kMostBetween && is_small(end)) ++end;
+    const auto* experts = std::get_if<step::Experts>(&program_.steps[end]);
+    if (end == index_ || experts == nullptr) return nullptr;
+    const Operand* residual = experts->residual ? &*experts->residual : nullptr;
+    for (size_t i = index_; i < end; ++i) {
+      for (const Operand* output : step_outputs(program_.steps[i])) {
+        const auto depends = [&](const Operand* input) { return input != residual && input->value == output->value; };
+        if (std::ranges::any_of(step_inputs(program_.steps[end]), depends)) return nullptr;
+      }
+    }
+    return launches_needed(program_.steps[end], {&experts->input, residual}) == 0 ? experts : nullptr;
+  }
+
+  // With their router ahead of this step, those experts can be fetched and multiplied while it runs.
+  bool route_early() {
+    const step::Experts* experts = routed_ == nullptr ? independent_experts() : nullptr;
+    const auto* router = experts != nullptr ? std::get_if<step::Experts::Router>(&experts->routing) : nullptr;
+    if (router == nullptr) return false;
+    const LinearArguments scores = router_product(*experts, *router);
+    if (!emitter_.fits_matvec(scores)) return false;
+    emitter_.emit_matvec(scores);
+    routed_ = experts;
+    return true;
+  }
+
   void lower(const step::Experts& step) {
     auto [gated, down] = resolve(step);
+    const bool is_routed = std::exchange(routed_, nullptr) == &step;
     if (const auto* router = std::get_if<step::Experts::Router>(&step.routing)) {
-      auto* logits = emitter_.reserve_array<float>(Workspace::logits, size_t{1} * gated.tokens * down.slots.experts);
-      LinearArguments scores =
-          resolve(step::Linear{.input = step.input, .norm = step.norm, .projections = {router->logits}});
-      scores.projections[0].output = logits;
+      const LinearArguments scores = router_product(step, *router);
       const bool constant = reads_only_constants({&step.input, step.residual ? &*step.residual : nullptr});
-      if (!constant || !lower_small_router(emitter_, scores)) lower_linear(route(scores), nullptr, constant);
-      down.slots.router = {logits, down.slots.experts, router->used};
+      if (!is_routed && (!constant || !lower_small_router(emitter_, scores))) {
+        lower_linear(route(scores), nullptr, constant);
+      }
+      down.slots.router = resolve(*router, scores.projections[0].output);
     }
-    finish(lower_expert_layer(emitter_, gated, down), &step.output);
+    finish(lower_expert_layer(emitter_, gated, down, is_routed), &step.output);
   }
 
   void lower(const step::Linear& step) {
@@ -238,10 +290,14 @@ class Lowering {
   }
 
   void lower(const step::SelfAttention& step) {
-    lower_attention(resolve(step), step.output, reads_only_constants({&step.q, &step.k, &step.v}));
+    const auto* latent = step.latent ? &*step.latent : nullptr;
+    lower_attention(
+        resolve(step), step.output,
+        {&step.q, &step.k, latent != nullptr ? &latent->k : &step.v, latent != nullptr ? &latent->q : nullptr});
   }
 
-  void lower_attention(AttentionArguments attention, const Operand& output, bool has_settled_cache) {
+  void lower_attention(AttentionArguments attention, const Operand& output,
+                       std::initializer_list<const Operand*> heads) {
     if (const Route* next = attention.can_pack_heads() ? sole_packing_consumer(&output, attention.tokens) : nullptr) {
       // An average of F16 values needs no scale.
       attention.packed_output = reserve_packed(*next);
@@ -258,7 +314,11 @@ class Lowering {
       if (!by_token) return void(emitter_.emit(prefill_attention(gpu_, attention, queries)));
     }
     std::byte* mailboxes = emitter_.reserve_array(Workspace::zeros, decode_mailbox_bytes(gpu_, attention));
-    emitter_.emit(decode_attention(gpu_, attention, mailboxes)).overlap.waits_first = prepares || !has_settled_cache;
+    const int needed = prepares ? emitter_.count() : launches_needed(program_.steps[index_], heads);
+    Launch& launch = emitter_.emit(decode_attention(gpu_, attention, mailboxes));
+    launch.overlap.waits_first = needed > 0;
+    // Only an F16 cache is read past the L1 cache, which might hold older rows.
+    if (!attention.encodes()) launch.traffic.lag = emitter_.count() - needed;
   }
 
   const Gpu& gpu_;
@@ -266,7 +326,8 @@ class Lowering {
   Emitter emitter_;
   std::vector<std::optional<Route>> routes_;  // of each step
   std::unordered_map<int, int> readers_;      // of each value
-  std::unordered_set<int> written_;           // values, by the steps so far
+  std::unordered_map<int, int> written_;      // for values so far, the launches up to their last writer's
+  const step::Experts* routed_ = nullptr;     // a coming step whose router has been launched
   size_t index_ = 0;
   Handoff handoff_;
 };

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backends/cuda/linear.h"
+#include "backends/cuda/mailbox.h"
 #include "backends/cuda/routing.h"
 
 namespace wayra::cuda {
@@ -22,10 +23,12 @@ struct ExpertSlots {
   int experts = 0;
   const int32_t* ids = nullptr;  // of each slot; null to take the experts in turn
   bool is_first = false;         // to use its ids or router, so it must wait for them
+  bool weighs = false;           // by its router
+  int pause = 0;  // nanoseconds for which it lets the product before, which has the same router, fetch first
   int slots_per_input = 1;
   int slots_per_output = 1;        // whose products are summed
   const float* weights = nullptr;  // of each slot, in that sum
-  Router router;                   // if it has logits, it gives the ids, and the weights of a sum
+  Router router;                   // if it has logits, it gives the ids
   int input_stride = 0, output_stride = 0;
 };
 
@@ -81,7 +84,7 @@ struct MatvecPlan {
   int warps = 0, shared_bytes = 0;
 
   size_t mailbox_bytes() const {
-    return parts == 1 ? 0 : size_t{16} * layers * groups * parts * letters * block_outputs;
+    return cuda::mailbox_bytes(size_t{1} * layers * groups * block_outputs, (parts - 1) * letters);
   }
 };
 

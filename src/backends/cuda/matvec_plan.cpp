@@ -136,15 +136,19 @@ void declare_traffic(Traffic& traffic, const MatvecPlan& plan) {
   if (slots.count == 0) declare_weights(traffic, linear);
   const size_t last_input = slots.count == 0 ? 0 : (slots.count - 1) / slots.slots_per_input;
   traffic.inputs = {{linear.input, last_input * slots.input_stride + size_t{1} * linear.tokens * linear.columns()}};
-  // Where the logits come last, the input has long been there.
-  if (slots.is_first && slots.router.logits != nullptr) {
-    traffic.inputs = {{slots.router.logits, size_t{1} * slots.count / slots.router.used * slots.experts}};
-    traffic.prepares_from_inputs = true;
+  if (slots.router.logits != nullptr) {
+    traffic.logits = {slots.router.logits, size_t{1} * slots.count / slots.router.used * slots.experts};
+    // The input has long been there when they come.
+    if (slots.is_first) traffic.inputs = {traffic.logits};
   }
+  traffic.can_wait_late = true;
+  const size_t rows = size_t{1} * plan.layers * linear.tokens;
+  if (linear.residual != nullptr) traffic.late_input = {linear.residual, rows * linear.projections[0].matrix.rows};
   const bool has_gaps = plan.layers > 1 && slots.output_stride != linear.projections[0].matrix.rows;
-  for (int i = 0; i < linear.outputs() && has_aligned_outputs(linear, slots) && !has_gaps; ++i) {
-    const LinearArguments::Projection& own = linear.projections[i];
-    traffic.outputs.emplace_back(own.output, size_t{1} * plan.layers * linear.tokens * own.matrix.rows);
+  const auto own_outputs = std::span(linear.projections, linear.outputs());
+  if (has_gaps || !std::ranges::all_of(own_outputs, is_float4_aligned, &LinearArguments::Projection::output)) return;
+  for (const LinearArguments::Projection& own : own_outputs) {
+    traffic.outputs.emplace_back(own.output, rows * own.matrix.rows);
   }
 }
 

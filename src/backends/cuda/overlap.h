@@ -23,13 +23,17 @@ struct Prefetch {
 // fills the relay again.
 struct Relay {
   static constexpr uint32_t kNotYetSent = ~0U;  // arithmetic gives no NaN with a sign
-  static constexpr int kMaxTensors = 3;
+  static constexpr int kMaxInputs = 5;
+  static constexpr int kMaxOutputs = 3;
 
   bool receives = false;
   bool sends = false;
-  // In floats, from a tensor to its copy in a relay.
-  int64_t input_shifts[kMaxTensors] = {};
-  int64_t output_shifts[kMaxTensors] = {};
+  bool waits_late = false;  // the receiver needs nothing else that the sender writes, so it need only wait to write
+  // In floats, from a tensor to its copy in a relay. An input from an earlier kernel has none: it is there as soon as
+  // any relayed value is.
+  int64_t input_shifts[kMaxInputs] = {};
+  int64_t output_shifts[kMaxOutputs] = {};
+  int64_t logits_shift = 0;  // for Traffic::logits
 };
 
 struct Overlap {
@@ -43,14 +47,17 @@ struct Overlap {
   // With `waits_first`, what `prepare` reads may still be changing, so it comes after the wait or after what is
   // relayed.
   bool waits_first = false;
+  bool has_input = false;  // from a kernel that has ended before this one starts
   Release release = Release::at_start;
   uint8_t prefetch_moments = 0;  // a bit for each that has something to fetch
-  int refilled_pieces = 0;       // of 16 bytes
+  int refilled_pieces[2] = {};   // of 16 bytes
+
   // A warp waits for one of these floats before it asks for all, which keeps polling from slowing the sender.
   const float* watched = nullptr;
   int watched_mask = 0;
+
   Relay relay;
-  std::byte* refilled = nullptr;
+  std::byte* refilled[2] = {};  // the second for logits
   Prefetch prefetches[kMoments];
 };
 

@@ -1,72 +1,20 @@
 #include "backends/cuda/overlap_plan.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <vector>
 
+#include "backends/cuda/prefetch_plan.h"
 #include "base/portable.h"
 
 namespace wayra::cuda {
 namespace {
 
-using Launches = std::span<Launch* const>;
 using Role = Traffic::Role;
 using Release = Overlap::Release;
 
-constexpr size_t kMegabyte = size_t{1} << 20;
-constexpr size_t kRingBytes = 20 * kMegabyte;  // a product up to this size has most of its weights before its input
-constexpr size_t kMostRelayedBytes = kMegabyte;
+constexpr size_t kMostRelayedBytes = size_t{1} << 20;
 constexpr int kMostLead = 8;  // launches between the latest that has ended and one that starts; bounds the relays
-
-bool has_role(Launches launches, ptrdiff_t index, Role role) {
-  return index >= 0 && index < std::ssize(launches) && launches[index]->traffic.role == role;
-}
-
-// Megabytes to fetch at each moment. Memory delivers three in a microsecond, and these fill its idle spells on an H100.
-std::array<int, Overlap::kMoments> prefetch_amounts(Launches launches, int index) {
-  const Traffic& own = launches[index]->traffic;
-  using Amounts = std::array<int, Overlap::kMoments>;
-  if (own.role == Role::attention) {
-    const bool feeds_matvec = index + 1 < std::ssize(launches) && launches[index + 1]->traffic.receives;
-    return feeds_matvec ? Amounts{9, 6} : Amounts{9, 0, 0, 4};
-  }
-  if (own.role != Role::product) return {};
-  if (has_role(launches, index - 1, Role::attention)) return own.receives ? Amounts{6, 6, 5} : Amounts{15};
-  if (!own.receives) return {};
-  return own.weights[1] != nullptr ? Amounts{0, 0, 0, 3} : Amounts{0, 3, 3};
-}
-
-void plan_prefetches(Launches launches) {
-  constexpr size_t kLine = 128;
-  constexpr int kPause = 100;                    // before a matrix-matrix kernel, where there is time
-  constexpr int kReach = 3;                      // launches ahead
-  constexpr size_t kSmallBytes = 2 * kMegabyte;  // which are in their kernel's ring in no time
-  std::vector<int> fetched(launches.size());     // of each stretch
-  for (int index = 0; index < std::ssize(launches); ++index) {
-    const auto amounts = prefetch_amounts(launches, index);
-    const Traffic& own = launches[index]->traffic;
-    for (int moment = 0; moment < Overlap::kMoments; ++moment) {
-      const bool for_itself = own.receives && own.weight_bytes > kRingBytes && moment != Overlap::at_end;
-      const int end = std::min<int>(index + 1 + kReach, std::ssize(launches));
-      for (int target = index + (for_itself ? 0 : 1); amounts[moment] > 0 && target < end; ++target) {
-        const Traffic& wanted = launches[target]->traffic;
-        if (wanted.weight_bytes <= kSmallBytes || fetched[target] == Prefetch::kStride) continue;
-        const size_t sides = wanted.weights[1] != nullptr ? 2 : 1;
-        const size_t stretches = wanted.weight_bytes / sides / Prefetch::kStride;
-        const size_t share = amounts[moment] * kMegabyte / stretches / sides / kLine * kLine;
-        Prefetch& prefetch = launches[index]->overlap.prefetches[moment];
-        for (size_t side = 0; side < sides; ++side) prefetch.matrices[side] = wanted.weights[side] + fetched[target];
-        prefetch.stretches = static_cast<int>(stretches);
-        prefetch.bytes = static_cast<int>(std::clamp<size_t>(share, kLine, Prefetch::kStride - fetched[target]));
-        prefetch.pause = moment == Overlap::before_input && !wanted.receives ? kPause : 0;
-        launches[index]->overlap.prefetch_moments |= 1 << moment;
-        fetched[target] += prefetch.bytes;
-        break;
-      }
-    }
-  }
-}
 
 // Where each of a kernel's outputs begins in a relay, in floats, and then their end.
 std::vector<int64_t> relay_starts(const Traffic& sender) {
@@ -83,17 +31,32 @@ size_t find_output(const Traffic& sender, std::span<const float> input) {
   return std::ranges::find_if(sender.outputs, holds) - sender.outputs.begin();
 }
 
+bool is_touched(const Traffic& sender, std::span<const float> input) {
+  const auto overlaps = [&](std::span<const float> output) {
+    return output.data() < input.data() + input.size() && input.data() < output.data() + output.size();
+  };
+  return overlaps(sender.state) || std::ranges::any_of(sender.outputs, overlaps);
+}
+
+// Experts' two products both start from the router's logits, so that the second can queue its fetches behind the
+// first's.
+bool passes_logits_on(const Launch& launch) { return launch.overlap.waits_first && !launch.traffic.logits.empty(); }
+
 bool can_receive(Launches launches, int index) {
-  if (index == 0 || index + 1 == std::ssize(launches)) return false;
+  if (index == 0 || index + (passes_logits_on(*launches[index]) ? 2 : 1) >= std::ssize(launches)) return false;
   const Launch& launch = *launches[index];
   const Traffic& sender = launches[index - 1]->traffic;
   const auto is_sent = [&](auto input) { return find_output(sender, input) < sender.outputs.size(); };
-  return launch.traffic.receives && (!launch.overlap.waits_first || launch.traffic.prepares_from_inputs) &&
-         !launch.traffic.inputs.empty() && relay_starts(sender).back() * sizeof(float) <= kMostRelayedBytes &&
-         std::ranges::all_of(launch.traffic.inputs, is_sent);
+  const auto is_sent_or_older = [&](auto input) { return is_sent(input) || !is_touched(sender, input); };
+  return launch.traffic.receives && (!launch.overlap.waits_first || passes_logits_on(launch)) &&
+         relay_starts(sender).back() * sizeof(float) <= kMostRelayedBytes &&
+         std::ranges::any_of(launch.traffic.inputs, is_sent) &&
+         std::ranges::all_of(launch.traffic.inputs, is_sent_or_older);
 }
 
-void connect(Launch& sender, Launch& receiver, Launch& refiller, float* relay) {
+void connect(Launches launches, int index, bool has_logits, float* relay) {
+  Launch& sender = *launches[index - 1];
+  Launch& receiver = *launches[index];
   const std::vector<int64_t> starts = relay_starts(sender.traffic);
   Relay& out = sender.overlap.relay;
   Relay& in = receiver.overlap.relay;
@@ -101,18 +64,29 @@ void connect(Launch& sender, Launch& receiver, Launch& refiller, float* relay) {
   for (size_t i = 0; i < sender.traffic.outputs.size(); ++i) {
     out.output_shifts[i] = relay + starts[i] - sender.traffic.outputs[i].data();
   }
+  bool has_older_inputs = false;
   for (size_t i = 0; i < receiver.traffic.inputs.size(); ++i) {
-    in.input_shifts[i] = out.output_shifts[find_output(sender.traffic, receiver.traffic.inputs[i])];
+    const size_t output = find_output(sender.traffic, receiver.traffic.inputs[i]);
+    const bool is_sent = output < sender.traffic.outputs.size();
+    in.input_shifts[i] = is_sent ? out.output_shifts[output] : 0;
+    has_older_inputs |= !is_sent && !receiver.traffic.reads_relayed_first;
   }
-  refiller.overlap.refilled = reinterpret_cast<std::byte*>(relay);
-  refiller.overlap.refilled_pieces = static_cast<int>(starts.back() / 4);
+  in.waits_late = receiver.traffic.can_wait_late && receiver.overlap.release != Release::after_wait &&
+                  !is_touched(sender.traffic, receiver.traffic.late_input);
+  Overlap& refiller = launches[index + (has_logits ? 2 : 1)]->overlap;
+  refiller.refilled[has_logits ? 1 : 0] = reinterpret_cast<std::byte*>(relay);
+  refiller.refilled_pieces[has_logits ? 1 : 0] = static_cast<int>(starts.back() / 4);
+  if (has_logits) {
+    in.logits_shift = launches[index + 1]->overlap.relay.logits_shift = in.input_shifts[0];
+    return;
+  }
 
   // A short product needs memory no more, and a short input is no burden.
   constexpr size_t kShortInput = 8192;
   const std::span<const float> first = sender.traffic.outputs[0];
   const bool is_harmless = sender.traffic.role != Role::attention && sender.traffic.weight_bytes <= kRingBytes &&
                            receiver.traffic.role != Role::attention && first.size() <= kShortInput;
-  if (is_harmless && receiver.overlap.release != Release::at_input) return;
+  if (is_harmless && !has_older_inputs && receiver.overlap.release != Release::at_input) return;
   receiver.overlap.watched = relay;
   receiver.overlap.watched_mask = static_cast<int>(std::bit_floor(first.size()) - 1);
 }
@@ -120,7 +94,7 @@ void connect(Launch& sender, Launch& receiver, Launch& refiller, float* relay) {
 // The latest launch that has surely ended once launch `index` lets the next one start.
 int ended_at_release(const Launch& launch, int index, int ended_at_start, bool receives) {
   if (launch.overlap.waits_first || launch.overlap.release == Release::after_wait) return index - 1;
-  if (launch.overlap.release == Release::at_start) return ended_at_start;
+  if (launch.overlap.release == Release::at_start || launch.overlap.has_input) return ended_at_start;
   // The sender has waited for the launch before it.
   return std::max(ended_at_start, index - (receives ? 2 : 1));
 }
@@ -141,6 +115,7 @@ void choose_release(Launches launches, int index, bool is_far_ahead) {
 void plan_relays(Launches launches, const std::function<std::byte*(size_t)>& reserve) {
   struct Hop {
     int receiver;
+    bool has_logits;
     size_t relay;
   };
   std::vector<Hop> hops;
@@ -148,6 +123,7 @@ void plan_relays(Launches launches, const std::function<std::byte*(size_t)>& res
   int64_t relay_floats = 0;
   for (int index = 0, ended = -1; index < std::ssize(launches); ++index) {
     Launch& launch = *launches[index];
+    if (index - launch.traffic.lag <= ended) launch.overlap.waits_first = false;
     choose_release(launches, index, index - ended > kMostLead);
     const bool receives = can_receive(launches, index);
     if (receives) {
@@ -155,16 +131,18 @@ void plan_relays(Launches launches, const std::function<std::byte*(size_t)>& res
       const auto is_free = [&](int refiller) { return refiller <= std::min(ended, index - 2); };
       const size_t relay = std::ranges::find_if(refillers, is_free) - refillers.begin();
       refillers.resize(std::max(refillers.size(), relay + 1));
-      refillers[relay] = index + 1;
-      hops.push_back({index, relay});
+      const bool has_logits = passes_logits_on(launch);
+      launch.overlap.waits_first = false;
+      refillers[relay] = index + (has_logits ? 2 : 1);
+      hops.push_back({index, has_logits, relay});
       relay_floats = std::max(relay_floats, relay_starts(launches[index - 1]->traffic).back());
     }
     ended = ended_at_release(launch, index, ended, receives);
   }
   if (hops.empty()) return;
   auto* relays = reinterpret_cast<float*>(reserve(refillers.size() * relay_floats * sizeof(float)));
-  for (const auto [index, relay] : hops) {
-    connect(*launches[index - 1], *launches[index], *launches[index + 1], relays + relay * relay_floats);
+  for (const auto [index, has_logits, relay] : hops) {
+    connect(launches, index, has_logits, relays + relay * relay_floats);
   }
 }
 

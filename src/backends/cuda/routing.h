@@ -18,6 +18,9 @@ struct Router {
 
   const float* logits = nullptr;  // [token][experts]; null for no router
   int experts = 0, used = 0;
+  bool among_all = false;
+  float factor = 1;
+  const float* factors = nullptr;
 };
 
 // Writes out a router's choice.

@@ -89,23 +89,32 @@ struct Softmax {
 };
 
 // Two dimensions of a query's attention over some of the keys, then the softmax's peak and total.
-WAYRA_DEVICE void merge(float4& into, float4 part) {
-  const float peak = fmaxf(into.z, part.z);
+WAYRA_DEVICE float4 no_keys() { return {0, 0, -INFINITY, 0}; }
+
+template <int kCount>
+WAYRA_DEVICE void merge(float4& into, const float4 (&parts)[kCount]) {
+  float peak = into.z;
+  for (const float4 part : parts) peak = fmaxf(peak, part.z);
   const float old = fast_exp2(into.z - peak);
-  const float added = fast_exp2(part.z - peak);
-  into = {into.x * old + part.x * added, into.y * old + part.y * added, peak, into.w * old + part.w * added};
+  into = {into.x * old, into.y * old, peak, into.w * old};
+  for (const float4 part : parts) {
+    const float weight = fast_exp2(part.z - peak);
+    into.x += part.x * weight, into.y += part.y * weight, into.w += part.w * weight;
+  }
 }
 
 // Tiles of keys and of values take turns in the kSlots slots of a warp's ring.
-template <int kSize, bool kCommon, int kSlots>
+template <int kSize, bool kCommon, int kSlots, class OwnHead>
 struct DecodeAttention : KernelDefaults {
   // Few enough registers and little enough shared memory to run beside any Matvec.
   static constexpr int kMaxWarps = kCommon ? 8 : kSize <= 256 ? 6 : 4;
   static constexpr int kMaxThreads = kMaxWarps * kWarp;
   static constexpr int kBlocksPerMultiprocessor = 3;
   static constexpr Release kRelease = Release::by_kernel;
+
   static constexpr int kValueSize = std::min(kSize, kValuePart);
   static constexpr int kKeyBytes = kKeys * kSize * 2;
+  static constexpr bool kEncodes = !kCommon && !std::is_same_v<OwnHead, LatentHead>;
 
   union alignas(128) OfWarp {
     std::byte tiles[(kSlots - 1) * kKeyBytes + kKeys * kValueSize * 2];
@@ -117,11 +126,14 @@ struct DecodeAttention : KernelDefaults {
     uint16_t fresh[2][kSize];  // the new key and value
     float factors[kQueries];
     float2 turns[kSize / 2];
+    // For a cache that is not F16: the new key and value as they come, and as its rows.
+    alignas(16) float unrounded[2][kEncodes ? kSize : 4];
+    alignas(16) std::byte rows[2][kEncodes ? 2 * kSize : 16];
     OfWarp of_warps[kMaxWarps];
   };
 
   AttentionArguments attention;
-  float4* mailboxes;  // [token][head][pair of dimensions], for each split
+  float4* mailboxes;  // for each pair of dimensions of the output, from each split
   bool appends;
   int long_keys;  // in a block; weights fetched before more would leave the L2 cache unused
 
@@ -136,16 +148,29 @@ struct DecodeAttention : KernelDefaults {
   }
 
   template <int kSide>
+  using Raw = RawTile<kSide == 0 ? kSize : kValueSize>;
+
+  template <int kSide>
+  WAYRA_DEVICE bool is_raw() const {
+    return kEncodes && Raw<kSide>::suits(attention.caches[kSide]);
+  }
+
+  WAYRA_DEVICE bool is_encoded(int side) const { return kEncodes && attention.caches[side].type != Type::F16; }
+
+  template <int kSide>
   WAYRA_DEVICE void fetch(const Range& range, int key, int page, std::byte* tile) const {
     if (key >= range.end) return commit_pieces();
     const CacheRows rows{cache_row(attention, kSide, page, range.cache_head, key % kPageTokens),
                          range.position - key + (appends ? 0 : 1), kSide == 0 ? 0 : range.first_value / 8};
+    if (is_raw<kSide>()) return Raw<kSide>::fetch(tile, attention.caches[kSide], rows);
     fetch_tile<kCommon, kSide == 0 ? kSize : kValueSize, kKeys, kWarp, CachePolicy::read_once>(
         tile, attention.caches[kSide], rows, lane_index());
   }
 
-  WAYRA_DEVICE bool is_busy(const Range& range, Overlap::Moment /*moment*/ = {}) const {
-    return range.end - range.begin > long_keys;
+  WAYRA_DEVICE bool is_busy(const Range& range, Overlap::Moment moment = {}) const {
+    // Before a matrix-vector kernel, what is fetched at the end makes up for what a long range has declined.
+    const bool makes_up = moment == Overlap::at_end && attention.packed_output.data == nullptr;
+    return (range.end - range.begin > long_keys) != makes_up;
   }
 
   WAYRA_DEVICE Range find_range() const {
@@ -169,7 +194,27 @@ struct DecodeAttention : KernelDefaults {
     return range;
   }
 
-  WAYRA_DEVICE Range prepare(const Overlap& overlap) const {
+  // A block's heads are its queries and then, if its range ends with the token, the new key and value.
+  WAYRA_DEVICE int heads_of(const Range& range) const {
+    return range.queries + (appends && range.end > range.position ? attention.appended_sides() : 0);
+  }
+
+  WAYRA_DEVICE OwnHead find_head(const Range& range, int index, const Relay& relay) const {
+    const int side = index < heads_of(range) ? index - range.queries : -1;
+    return {attention, side, token(), side < 0 ? range.first_head + min(index, range.queries - 1) : range.cache_head,
+            relay};
+  }
+
+  struct Prepared : Range {
+    OwnHead head;  // this warp's first
+  };
+
+  WAYRA_DEVICE Prepared prepare(const Overlap& overlap) const {
+    const Range range = start(overlap);
+    return {range, find_head(range, warp_index(), overlap.relay)};
+  }
+
+  WAYRA_DEVICE Range start(const Overlap& overlap) const {
     const Range range = find_range();
     if (overlap.release == Overlap::Release::at_start && !is_busy(range)) release_next_kernel();
     if (split() >= range.splits) return range;
@@ -183,46 +228,78 @@ struct DecodeAttention : KernelDefaults {
     fill_turns(attention, range.position, shared().turns);
     for (int i = threadIdx.x * 16; i < offsetof(Shared, turns); i += blockDim.x * 16)
       at<uint4>(shared_memory() + i) = {};
-    for (const float* weight : {attention.q.norm.weight, attention.k.norm.weight}) {
+    for (const float* weight : {attention.q.norm.weight, attention.k.norm.weight, attention.latent_k.norm.weight}) {
       if (weight != nullptr && threadIdx.x * kWarp < attention.key_size()) prefetch_line(weight + threadIdx.x * kWarp);
     }
     __syncthreads();
     return range;
   }
 
-  // The block whose range ends with the token also makes its key and value.
-  WAYRA_DEVICE void receive(const Range& range, const Relay& relay) const {
+  // As later tokens will read it.
+  WAYRA_DEVICE void keep(const OwnHead& head, int side) const {
+    if (!is_encoded(side)) return head.store([&](int place) { return &shared().fresh[side][place]; });
+    if constexpr (kEncodes) {
+      const AttentionArguments::Cache& cache = attention.caches[side];
+      head.encode(cache, shared().unrounded[side], shared().rows[side]);
+      with_reader(cache.type, [&](auto read) {
+        for (int piece = lane_index(); piece < cache.size / 8; piece += kWarp) {
+          reinterpret_cast<uint4*>(shared().fresh[side])[piece] = read(shared().rows[side], piece);
+        }
+      });
+    }
+  }
+
+  WAYRA_DEVICE void receive(const Prepared& range, const Relay& relay) const {
     if (split() >= range.splits) return;
-    for (int index = warp_index(); index < range.queries + (appends && range.end > range.position ? 2 : 0);
-         index += warps()) {
-      const int side = index - range.queries;
-      Head<kSize> head(attention, side, token(), side < 0 ? range.first_head + index : range.cache_head, shared().turns,
-                       relay);
-      if (side < 0) {
+    OwnHead head = range.head;
+#pragma unroll 1
+    for (int index = warp_index(); index < heads_of(range);) {
+      head.load(shared().turns);
+      if (const int side = index - range.queries; side < 0) {
         const float factor = head.fit_query(attention.op.scale);
         if (lane_index() == 0) shared().factors[index] = factor;
-        head.for_each([&](int place, uint16_t bits) {
-          at<uint16_t>(shared().queries + swizzled(kQueries, index, place >> 3) + (place & 7) * 2) = bits;
+        head.store([&](int place) {
+          return &at<uint16_t>(shared().queries + swizzled(kQueries, index, place >> 3) + (place & 7) * 2);
         });
       } else {
-        auto* row = reinterpret_cast<uint16_t*>(
-            cache_row(attention, side, range.slot / kPageTokens, range.cache_head, range.slot % kPageTokens));
-        head.for_each([&](int place, uint16_t bits) {
-          shared().fresh[side][place] = bits;
-          if (blockIdx.x < attention.cache_heads) row[place] = bits;
-        });
+        keep(head, side);
       }
+      index += warps();
+      if (index < heads_of(range)) head = find_head(range, index, relay);
     }
     __syncthreads();
   }
 
-  WAYRA_DEVICE void await_tile(const Range& range, int key, int side, std::byte* tile) const {
+  template <class Unit>
+  static WAYRA_DEVICE void copy_row(void* to, const void* from, int bytes) {
+    for (int i = lane_index(); i < bytes / sizeof(Unit); i += kWarp)
+      static_cast<Unit*>(to)[i] = static_cast<const Unit*>(from)[i];
+  }
+
+  // The last warp has the fewest keys.
+  WAYRA_DEVICE void append(const Range& range) const {
+    if (blockIdx.x >= attention.cache_heads || warp_index() + 1 < warps()) return;
+#pragma unroll 1
+    for (int side = 0; side < heads_of(range) - range.queries; ++side) {
+      std::byte* row = cache_row(attention, side, range.slot / kPageTokens, range.cache_head, range.slot % kPageTokens);
+      if (is_encoded(side)) {
+        copy_row<uint16_t>(row, shared().rows[side], attention.caches[side].used_bytes);
+      } else {
+        copy_row<uint4>(row, shared().fresh[side], attention.caches[side].used_bytes);
+      }
+    }
+  }
+
+  template <int kSide>
+  WAYRA_DEVICE void await_tile(const Range& range, int key, std::byte* tile) const {
     await_pieces<kSlots - 1>();
     __syncwarp();
+    if (is_raw<kSide>()) Raw<kSide>::expand(tile, attention.caches[kSide].type);
     if (appends && range.position - key < kKeys) {
-      for (int piece = lane_index(); piece < (side == 0 ? kSize : kValueSize) / 8; piece += kWarp) {
+      const int own_side = std::is_same_v<OwnHead, LatentHead> ? 0 : kSide;
+      for (int piece = lane_index(); piece < (kSide == 0 ? kSize : kValueSize) / 8; piece += kWarp) {
         at<uint4>(tile + swizzled(kKeys, range.position - key, piece)) =
-            reinterpret_cast<uint4*>(shared().fresh[side] + side * range.first_value)[piece];
+            reinterpret_cast<uint4*>(shared().fresh[own_side] + kSide * range.first_value)[piece];
       }
       __syncwarp();
     }
@@ -246,12 +323,12 @@ struct DecodeAttention : KernelDefaults {
       std::byte* keys = take_tile();
       std::byte* values = take_tile();
       uint32_t weights[2];
-      await_tile(range, key, 0, keys);
+      await_tile<0>(range, key, keys);
       softmax.weigh(keys, shared().queries, factors, range.position - key, attention.op.window,
                     kCommon ? 0 : attention.op.soft_cap, weights);
       __syncwarp();
       fetch<kSlots == 3 ? 1 : 0>(range, next, next_page, keys);
-      await_tile(range, key, 1, values);
+      await_tile<1>(range, key, values);
       softmax.add_values(values, weights);
       __syncwarp();
       if constexpr (kSlots == 3) {
@@ -276,51 +353,50 @@ struct DecodeAttention : KernelDefaults {
   }
 
   static WAYRA_DEVICE float4 merge_warps(int query, int pair) {
-    float2 values[kMaxWarps];
-    float2 states[kMaxWarps];
-    float4 merged{.z = -INFINITY};
+    float4 parts[kMaxWarps];
 #pragma unroll
     for (int i = 0; i < kMaxWarps; ++i) {
-      const auto* part = reinterpret_cast<const float2*>(shared().of_warps[i].parts[query]);
-      values[i] = i < warps() ? part[pair] : float2{};
-      states[i] = i < warps() ? part[kValueSize / 2] : float2{-INFINITY, 0};
-      merged.z = fmaxf(merged.z, states[i].x);
+      const auto* own = reinterpret_cast<const float2*>(shared().of_warps[i].parts[query]);
+      parts[i] =
+          i < warps() ? float4{own[pair].x, own[pair].y, own[kValueSize / 2].x, own[kValueSize / 2].y} : no_keys();
     }
-#pragma unroll
-    for (int i = 0; i < kMaxWarps; ++i) {
-      const float weight = fast_exp2(states[i].x - merged.z);
-      merged.x += values[i].x * weight, merged.y += values[i].y * weight, merged.w += states[i].y * weight;
-    }
+    float4 merged = no_keys();
+    merge(merged, parts);
     return merged;
   }
 
   WAYRA_DEVICE void finish_pair(const Range& range, int query, int pair, const Relay& relay) const {
     const int columns = attention.heads * attention.value_size();
     const int column = (range.first_head + query) * attention.value_size() + range.first_value + 2 * pair;
-    const int stride = attention.tokens * columns / 2;
-    float4* mailbox = mailboxes + (token() * columns + column) / 2;
+    float4* mailbox = mailboxes + first_letter((token() * columns + column) / 2, gridDim.z - 1);
     float4 merged = merge_warps(query, pair);
-    if (split() + 1 < range.splits) return post(mailbox + split() * stride, merged);
+    if (split() + 1 < range.splits) return post(mailbox + split() * kLetterStride, merged);
 
-    collect<8>(mailbox, split(), stride, [&](float4 part) { merge(merged, part); });
-    if (attention.sinks != nullptr) merge(merged, {0, 0, attention.sinks[range.first_head + query] * kLog2E, 1});
+    const auto read = [&](const auto& parts) { merge(merged, parts); };
+    if (split() <= 3) {
+      collect<3>(mailbox, split(), no_keys(), read);
+    } else {
+      collect<8>(mailbox, split(), no_keys(), read);
+    }
+    if (attention.sinks != nullptr) merge<1>(merged, {{0, 0, attention.sinks[range.first_head + query] * kLog2E, 1}});
     const float2 result{__fdividef(merged.x, merged.w), __fdividef(merged.y, merged.w)};
 
     if (attention.packed_output.data != nullptr) {
       at<uint32_t>(packed_pair(attention.packed_output, token(), column)) = pack_halves(result.x, result.y);
     } else {
-      float* place = attention.output + token() * columns + column;
-      if (relay.sends) send(place + relay.output_shifts[0], result);
-      *reinterpret_cast<float2*>(place) = result;
+      deliver(attention.output + token() * columns + column, Floats<2>{result.x, result.y}, relay);
     }
   }
 
   WAYRA_DEVICE void run(const Range& range, const Relay& relay) const {
     if (!is_busy(range)) release_next_kernel();
     if (split() >= range.splits) return;
+    append(range);
     attend(range, warp_index());
     __syncthreads();
     constexpr int kPairs = kValueSize / 2;
+#pragma unroll 1
+
     for (int index = threadIdx.x; index < range.queries * kPairs; index += blockDim.x) {
       if (range.first_value + index % kPairs * 2 < attention.value_size())
         finish_pair(range, index / kPairs, index % kPairs, relay);
@@ -334,12 +410,14 @@ int blocks_for_token(const AttentionArguments& attention) {
 
 int splits_for(const Gpu& gpu, const AttentionArguments& attention) {
   const int blocks = blocks_for_token(attention) * (gpu.deterministic ? 1 : attention.tokens);
-  return attention.may_split ? std::clamp(gpu.multiprocessors / blocks, 1, kMaxSplits) : 1;
+  // Expanding a cache takes more warps than one block has.
+  const int wanted = gpu.multiprocessors * (attention.encodes() ? 2 : 1);
+  return attention.may_split ? std::clamp(wanted / blocks, 1, kMaxSplits) : 1;
 }
 
-template <int kSize, bool kCommon, int kSlots = 2>
+template <int kSize, bool kCommon, int kSlots = 2, class OwnHead = Head<kSize>>
 Launch launch_with(const Gpu& gpu, const AttentionArguments& attention, std::byte* mailboxes) {
-  using Kernel = DecodeAttention<kSize, kCommon, kSlots>;
+  using Kernel = DecodeAttention<kSize, kCommon, kSlots, OwnHead>;
   const bool appends = attention.appends() && attention.tokens == attention.sequence_count;
   const dim3 grid(blocks_for_token(attention), attention.tokens, splits_for(gpu, attention));
   constexpr int64_t kLongBytes = 48 << 20;
@@ -362,11 +440,14 @@ void declare_traffic(Traffic& traffic, const AttentionArguments& attention) {
                                 (attention.tokens - 1) * source.token_stride + (heads - 1) * source.head_stride + size);
   };
   traffic.role = Traffic::Role::attention;
-  add_input(attention.q, attention.heads, attention.key_size());
+  // In the order in which Head looks for their shifts.
+  const int turned_size = attention.key_size() - (attention.is_latent() ? attention.value_size() : 0);
+  add_input(attention.q, attention.heads, turned_size);
   if (attention.appends()) {
-    add_input(attention.k, attention.cache_heads, attention.key_size());
-    add_input(attention.v, attention.cache_heads, attention.value_size());
+    add_input(attention.k, attention.cache_heads, turned_size);
+    add_input(attention.is_latent() ? attention.latent_k : attention.v, attention.cache_heads, attention.value_size());
   }
+  if (attention.is_latent()) add_input(attention.latent_q, attention.heads, attention.value_size());
   if (attention.packed_output.data != nullptr) return;
   traffic.outputs.emplace_back(attention.output,
                                size_t{1} * attention.tokens * attention.heads * attention.value_size());
@@ -376,7 +457,7 @@ void declare_traffic(Traffic& traffic, const AttentionArguments& attention) {
 
 size_t decode_mailbox_bytes(const Gpu& gpu, const AttentionArguments& attention) {
   const int pairs = attention.heads * attention.value_size() / 2;
-  return sizeof(float4) * (splits_for(gpu, attention) - 1) * attention.tokens * pairs;
+  return mailbox_bytes(size_t{1} * attention.tokens * pairs, splits_for(gpu, attention) - 1);
 }
 
 Launch decode_attention(const Gpu& gpu, const AttentionArguments& attention, std::byte* mailboxes) {
@@ -384,9 +465,10 @@ Launch decode_attention(const Gpu& gpu, const AttentionArguments& attention, std
   // A block that has a multiprocessor to itself, and a long way to go, needs a third tile in flight.
   const auto widest = splits_for(gpu, attention) > 1 ? launch_with<128, true, 3> : launch_with<128, true>;
   const auto common = size == 64 ? launch_with<64, true, 3> : widest;
-  const auto other = size == 128   ? launch_with<128, false>
-                     : size == 256 ? launch_with<256, false>
-                                   : launch_with<kMaxKeySize, false>;
+  const auto other = attention.is_latent() ? launch_with<kMaxKeySize, false, 2, LatentHead>
+                     : size == 128         ? launch_with<128, false>
+                     : size == 256         ? launch_with<256, false>
+                                           : launch_with<kMaxKeySize, false>;
   Launch launch = (attention.is_common() ? common : other)(gpu, attention, mailboxes);
   declare_traffic(launch.traffic, attention);
   return launch;

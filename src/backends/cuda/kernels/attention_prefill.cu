@@ -21,12 +21,14 @@ struct Queries {
 };
 
 // A block takes a token.
-template <int kSize>
+template <int kSize, class OwnHead>
 struct PrepareHeads : KernelDefaults {
   static constexpr int kMaxThreads = 512;
 #if __CUDA_ARCH__ >= 800  // older GPUs hold too few threads
   static constexpr int kBlocksPerMultiprocessor = kSize <= kMaxCommonHeadSize ? 4 : 1;
 #endif
+
+  static constexpr bool kEncodes = kSize > kMaxCommonHeadSize && !std::is_same_v<OwnHead, LatentHead>;
 
   AttentionArguments attention;
   Queries queries;
@@ -35,14 +37,15 @@ struct PrepareHeads : KernelDefaults {
     __shared__ float2 turns[kSize / 2];
     const int token = blockIdx.x;
     const int slot = attention.appends() ? attention.slots[token] : 0;
-    const int heads = attention.heads + (attention.appends() ? 2 * attention.cache_heads : 0);
+    const int heads = attention.heads + attention.appended_sides() * attention.cache_heads;
     fill_turns(attention, attention.sequences.positions[token], turns);
     __syncthreads();
     for (int index = warp_index(); index < heads; index += kMaxThreads / kWarp) {
       const int past_queries = index - attention.heads;
       const int side = past_queries < 0 ? -1 : past_queries >= attention.cache_heads;
       const int own = side < 0 ? index : past_queries - side * attention.cache_heads;
-      Head<kSize> head(attention, side, token, own, turns);
+      OwnHead head(attention, side, token, own);
+      head.load(turns);
       uint16_t* row = nullptr;
       if (side < 0) {
         const int64_t query = static_cast<int64_t>(token) * attention.heads + own;
@@ -52,10 +55,22 @@ struct PrepareHeads : KernelDefaults {
       } else {
         row = reinterpret_cast<uint16_t*>(cache_row(attention, side, slot / kPageTokens, own, slot % kPageTokens));
       }
-      head.for_each([&](int place, uint16_t bits) { row[place] = bits; });
+      if constexpr (kEncodes) {
+        __shared__ alignas(16) float scratch[kMaxThreads / kWarp][kSize];
+        if (side >= 0 && attention.caches[side].type != Type::F16) {
+          head.encode(attention.caches[side], scratch[warp_index()], reinterpret_cast<std::byte*>(row));
+          continue;
+        }
+      }
+      head.store([&](int place) { return row + place; });
     }
   }
 };
+
+template <int kSize, class OwnHead = Head<kSize>>
+Launch prepare_with(const Gpu& gpu, const AttentionArguments& attention, std::byte* workspace) {
+  return make_launch(gpu, PrepareHeads<kSize, OwnHead>{{}, attention, Queries(attention, workspace)}, attention.tokens);
+}
 
 // A block's queries. Query i of a sequence is head i % group of its token i / group.
 struct QueryTile {
@@ -311,12 +326,12 @@ size_t prefill_workspace_bytes(const AttentionArguments& attention) {
 }
 
 Launch prepare_heads(const Gpu& gpu, const AttentionArguments& attention, std::byte* workspace) {
-  const auto launch = [&]<int kSize>(std::integral_constant<int, kSize>) {
-    return make_launch(gpu, PrepareHeads<kSize>{{}, attention, Queries(attention, workspace)}, attention.tokens);
-  };
-  if (attention.padded_size() <= 128) return launch(std::integral_constant<int, 128>());
-  if (attention.padded_size() == 256) return launch(std::integral_constant<int, 256>());
-  return launch(std::integral_constant<int, kMaxKeySize>());
+  const int size = attention.padded_size();
+  const auto launcher = attention.is_latent()                 ? prepare_with<kMaxKeySize, LatentHead>
+                        : size <= 128 && !attention.encodes() ? prepare_with<128>
+                        : size <= 256                         ? prepare_with<256>
+                                                              : prepare_with<kMaxKeySize>;
+  return launcher(gpu, attention, workspace);
 }
 
 Launch prefill_attention(const Gpu& gpu, const AttentionArguments& attention, std::byte* workspace) {

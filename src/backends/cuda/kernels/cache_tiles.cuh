@@ -23,24 +23,52 @@ struct CacheRows {
   int first_piece = 0;  // of eight values
 };
 
-template <class Value>
-WAYRA_DEVICE uint4 make_piece(Value value) {
-  const auto pair = [&](int i) { return as_bits({saturate_half(value(2 * i)), saturate_half(value(2 * i + 1))}); };
-  return {pair(0), pair(1), pair(2), pair(3)};
+// Piece `piece` of a block's four, from the eight bytes that hold it.
+template <class Format>
+WAYRA_DEVICE uint4 expand_piece(half scale, int piece, uint32_t low, uint32_t high) {
+  const auto pair = [&](uint32_t bytes, int selector) {
+    // Under the exponent of 1024, a field counts whole numbers.
+    const uint32_t both = __byte_perm(bytes, 0, selector);
+    const uint32_t bits =
+        Format::kAffine.bits == 8 ? both ^ 0x64806480 : (both >> piece / 2 * 4 & 0x000f000f) | 0x64006400;
+    const half2 codes = __hsub2(as_half2(bits), __float2half2_rn(1024 + Format::kAffine.zero));
+    const half2 largest = __float2half2_rn(65504);
+    return as_bits(__hmin2_nan(__hmax2_nan(__hmul2(codes, __half2half2(scale)), -largest), largest));
+  };
+  return {pair(low, 0x4140), pair(low, 0x4342), pair(high, 0x4140), pair(high, 0x4342)};
+}
+
+// Where those bytes lie in the block, in 16-bit units.
+template <class Format>
+WAYRA_DEVICE constexpr int piece_start(int piece) {
+  return 1 + 4 * (Format::kAffine.bits == 8 ? piece : piece % 2);
 }
 
 template <class Format>
 WAYRA_DEVICE uint4 dequantize_piece(const std::byte* row, int piece) {
-  const auto* block = reinterpret_cast<const uint8_t*>(row) + piece / 4 * Format::kBytes;
-  const float scale = __half2float(*reinterpret_cast<const half*>(block));
-  return make_piece([&](int i) { return scale * (Format::code(block, 0, piece % 4 * 8 + i) - Format::kAffine.zero); });
+  const std::byte* block = row + piece / 4 * Format::kBytes;
+  const auto* own = reinterpret_cast<const uint16_t*>(block) + piece_start<Format>(piece % 4);
+  return expand_piece<Format>(at<half>(block), piece % 4, own[0] | own[1] << 16, own[2] | own[3] << 16);
 }
 
 WAYRA_DEVICE uint4 narrow_bf16_piece(const std::byte* row, int piece) {
   const auto bits = at<uint4>(row + piece * 16);
-  const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
-  return make_piece(
-      [&](int i) { return __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000); });
+  const auto pair = [](uint32_t word) {
+    return as_bits({saturate_half(__uint_as_float(word << 16)), saturate_half(__uint_as_float(word & 0xffff0000))});
+  };
+  return {pair(bits.x), pair(bits.y), pair(bits.z), pair(bits.w)};
+}
+
+// Calls visit(read), where read(row, piece) gives a piece of a cache that is not F16.
+template <class Visit>
+WAYRA_DEVICE void with_reader(Type type, Visit visit) {
+  if (type == Type::BF16) {
+    visit([](const std::byte* row, int piece) { return narrow_bf16_piece(row, piece); });
+  } else if (type == Type::Q8_0) {
+    visit([](const std::byte* row, int piece) { return dequantize_piece<format::Q8_0>(row, piece); });
+  } else {
+    visit([](const std::byte* row, int piece) { return dequantize_piece<format::Q4_0>(row, piece); });
+  }
 }
 
 // Calls store(place in the tile, row, piece, whether it is there). The row and piece are in the cache either way.
@@ -71,14 +99,83 @@ WAYRA_DEVICE void fetch_any_tile(std::byte* tile, const AttentionArguments::Cach
     for_each_piece<kSize, kKeys, kThreads>(cache, rows, thread, [&](int place, auto* row, int piece, bool present) {
       copy_piece(shared_address(tile) + place, row + piece * 16, present);
     });
-  } else if (cache.type == Type::BF16) {
-    convert([](auto* row, int piece) { return narrow_bf16_piece(row, piece); });
-  } else if (cache.type == Type::Q8_0) {
-    convert([](auto* row, int piece) { return dequantize_piece<format::Q8_0>(row, piece); });
   } else {
-    convert([](auto* row, int piece) { return dequantize_piece<format::Q4_0>(row, piece); });
+    with_reader(cache.type, convert);
   }
 }
+
+// A warp can also copy 16 quantized rows as they are, without waiting, and expand them where they lie once they have
+// come. It takes 128 values of each at a time, in units of two blocks, which are whole words.
+template <int kSize>
+struct RawTile {
+  static constexpr int kRows = 16;
+  static constexpr int kUnitValues = 2 * kRun;
+  static constexpr int kParts = kSize / (2 * kUnitValues);
+  static constexpr int kPartBytes = kRows * 2 * kUnitValues * 2;
+
+  static WAYRA_DEVICE bool suits(const AttentionArguments::Cache& cache) {
+    return kSize % (2 * kUnitValues) == 0 && cache.has_whole_words;
+  }
+
+  static WAYRA_DEVICE void fetch(std::byte* tile, const AttentionArguments::Cache& cache, const CacheRows& rows) {
+    const int unit_words = (cache.type == Type::Q8_0 ? format::Q8_0::kBytes : format::Q4_0::kBytes) / 2;
+    const int lane = lane_index();
+#pragma unroll 1
+    for (int part = 0; part < kParts; ++part) {
+      const int first_unit = rows.first_piece * 8 / kUnitValues + 2 * part;
+      const int words = (cache.size / kUnitValues - first_unit) * unit_words;
+      const std::byte* from = rows.first + first_unit * unit_words * 4;
+      const uint32_t to = shared_address(tile) + part * kPartBytes;
+      const auto copy = [&](int row, int word) {
+        const bool present = row < rows.count && word < words;
+        copy_word(to + (row * 2 * unit_words + word) * 4,
+                  present ? from + (row * cache.row_bytes + word * 4) : rows.first, present);
+      };
+      if (lane < 2 * unit_words) {
+#pragma unroll
+        for (int row = 0; row < kRows; ++row) copy(row, lane);
+      }
+      if (2 * unit_words > kWarp) copy(lane / 2, kWarp + lane % 2);
+    }
+    commit_pieces();
+  }
+
+  static WAYRA_DEVICE void expand(std::byte* tile, Type type) {
+#pragma unroll 1
+    for (int part = 0; part < kParts; ++part) {
+      if (type == Type::Q8_0) {
+        expand_part<format::Q8_0>(tile + part * kPartBytes);
+      } else {
+        expand_part<format::Q4_0>(tile + part * kPartBytes);
+      }
+    }
+    __syncwarp();
+  }
+
+ private:
+  // A lane takes a unit.
+  template <class Format>
+  static WAYRA_DEVICE void expand_part(std::byte* part) {
+    constexpr int kWords = Format::kBytes / 2;
+    const int row = lane_index() % kRows;
+    const int unit = lane_index() / kRows;
+    uint32_t words[kWords];
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) words[i] = at<uint32_t>(part + ((2 * row + unit) * kWords + i) * 4);
+    __syncwarp();
+    // Two 16-bit units from `first` on.
+    const auto two = [&](int first) {
+      return first % 2 == 0 ? words[first / 2] : __byte_perm(words[first / 2], words[first / 2 + 1], 0x5432);
+    };
+#pragma unroll
+    for (int piece = 0; piece < kUnitValues / 8; ++piece) {
+      const int block = piece / 4 * kWords;
+      const int first = block + piece_start<Format>(piece % 4);
+      at<uint4>(part + swizzled(kRows, row, unit * 8 + piece)) =
+          expand_piece<Format>(__ushort_as_half(two(block)), piece % 4, two(first), two(first + 2));
+    }
+  }
+};
 
 // kThreads threads start to copy a tile. With kCommon the cache is F16, and a thread keeps to one piece of the rows.
 template <bool kCommon, int kSize, int kKeys, int kThreads, CachePolicy kPolicy = CachePolicy::normal>

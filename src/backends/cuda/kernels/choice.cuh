@@ -9,13 +9,14 @@ namespace wayra::cuda {
 
 struct Chosen {
   int id;
-  float weight;
+  float weight;  // but for the router's factor on this expert
 };
 
 // Lane i gets the i-th expert. A lane holds kHeld logits, which may be `relayed`.
-template <int kHeld>
-WAYRA_DEVICE Chosen choose_among(const float* logits, int experts, int used, bool relayed) {
+template <int kHeld, class OnArrival>
+WAYRA_DEVICE Chosen choose_among(const Router& router, const float* logits, bool relayed, OnArrival on_arrival) {
   const int lane = lane_index();
+  const int experts = router.experts;
   float held[kHeld];
   bool missing = false;
   do {
@@ -24,6 +25,7 @@ WAYRA_DEVICE Chosen choose_among(const float* logits, int experts, int used, boo
     missing = false;
     for (const float logit : held) missing |= is_missing(logit);
   } while (relayed && __any_sync(kAllLanes, missing));
+  on_arrival();
 
   // In the order of op::Argsort, above the 0 that stands for no logit.
   uint32_t keys[kHeld];
@@ -33,7 +35,7 @@ WAYRA_DEVICE Chosen choose_among(const float* logits, int experts, int used, boo
   int id = 0;
   float logit = -INFINITY;
 #pragma unroll 1
-  for (int rank = 0; rank < used; ++rank) {
+  for (int rank = 0; rank < router.used; ++rank) {
     uint32_t best = 0;
     int index = 0;
 #pragma unroll
@@ -50,15 +52,23 @@ WAYRA_DEVICE Chosen choose_among(const float* logits, int experts, int used, boo
   }
   const float highest = __shfl_sync(kAllLanes, logit, 0);
   const float mass = highest == -INFINITY ? 0 : __expf(logit - highest);
-  const float total = lanes_sum(mass);
-  return {id, total == 0 ? 0 : __fdividef(mass, total)};
+  float masses = mass;
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) {
+    if (router.among_all && keys[i] != 0 && highest != -INFINITY)
+      masses += __expf(from_ordered_bits(keys[i]) - highest);
+  }
+  const float total = lanes_sum(masses);
+  return {id, total == 0 ? 0 : __fdividef(mass, total) * router.factor};
 }
 
-WAYRA_DEVICE Chosen choose(const Router& router, int token, int64_t shift = 0, bool relayed = false) {
+// With a `shift`, the logits come through a relay.
+template <class OnArrival>
+WAYRA_DEVICE Chosen choose(const Router& router, int token, int64_t shift, OnArrival on_arrival) {
   const float* logits = router.logits + shift + static_cast<int64_t>(token) * router.experts;
-  if (router.experts <= 4 * kWarp) return choose_among<4>(logits, router.experts, router.used, relayed);
-  if (router.experts <= 8 * kWarp) return choose_among<8>(logits, router.experts, router.used, relayed);
-  return choose_among<Router::kMaxExperts / kWarp>(logits, router.experts, router.used, relayed);
+  if (router.experts <= 4 * kWarp) return choose_among<4>(router, logits, shift != 0, on_arrival);
+  if (router.experts <= 8 * kWarp) return choose_among<8>(router, logits, shift != 0, on_arrival);
+  return choose_among<Router::kMaxExperts / kWarp>(router, logits, shift != 0, on_arrival);
 }
 
 }  // namespace wayra::cuda

@@ -1,5 +1,4 @@
-// A delta net's short convolution and its SiLU. A thread takes one channel of a chunk. Only a sequence's first chunk
-// reads its state, so that chunk also saves the new ones, which may take the same slot.
+// A delta net's short convolution and its SiLU. A thread takes one channel.
 
 #include "backends/cuda/kernels/delta_net.cuh"
 
@@ -8,14 +7,21 @@ namespace {
 
 constexpr int kKept = kMaxTaps - 1;
 
-// Fewer taps are the last of kMaxTaps.
-struct DeltaConvolution : DeltaNet {
-  bool saves_only_last;
-
-  struct Prepared {
-    Chunk chunk;
+struct Convolution : DeltaNet {
+  // Fewer taps are the last of kMaxTaps.
+  struct Filter {
     float taps[kMaxTaps];
-    float before[kKept];  // the rows before the sequence, for its first chunk
+    float before[kKept];  // the rows before the next token
+
+    // Moves on by one token.
+    WAYRA_DEVICE float take(float row) {
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < kMaxTaps; ++i) sum += taps[i] * (i < kKept ? before[i] : row);
+#pragma unroll
+      for (int i = 0; i < kKept; ++i) before[i] = i + 1 < kKept ? before[i + 1] : row;
+      return silu(sum);
+    }
   };
 
   static WAYRA_DEVICE int channel() { return blockIdx.y * kMaxThreads + threadIdx.x; }
@@ -26,55 +32,103 @@ struct DeltaConvolution : DeltaNet {
     return convolution_states + (static_cast<int64_t>(slot) * (tap_count - 1) + row) * channels() + channel();
   }
 
-  WAYRA_DEVICE Prepared prepare() const {
-    Prepared prepared{find_chunk(blockIdx.x)};
-    const int sequence = prepared.chunk.sequence;
-    const int slot = first_chunk(sequence) == blockIdx.x ? recurrence.loads[sequence] : -1;
+  WAYRA_DEVICE Filter load(int slot) const {
+    Filter filter;
 #pragma unroll
     for (int i = 0; i < kMaxTaps; ++i) {
       const int tap = i - (kMaxTaps - tap_count);
-      prepared.taps[i] = tap >= 0 && channel() < channels() ? taps[channel() * tap_count + tap] : 0;
-      if (i < kKept) prepared.before[i] = value_or(kept_row(slot, i), 0);
+      filter.taps[i] = tap >= 0 && channel() < channels() ? taps[channel() * tap_count + tap] : 0;
+      if (i < kKept) filter.before[i] = value_or(kept_row(slot, i), 0);
     }
-    return prepared;
+    return filter;
   }
 
-  WAYRA_DEVICE void run(const Prepared& prepared) const {
-    const auto [sequence, first_token, left] = prepared.chunk;
-    if (left <= 0 || channel() >= channels()) return;
-    const int start = recurrence.row_starts[sequence];
-    const auto row_at = [&, start](int token) {
-      if (token >= start) return element(mixed, token, channel());
-      return token + 1 == start ? prepared.before[2] : token + 2 == start ? prepared.before[1] : prepared.before[0];
-    };
-    float rows[kKept + kDeltaChunkTokens];
+  WAYRA_DEVICE void save(int slot, const Filter& filter) const {
 #pragma unroll
-    for (int i = 0; i < kKept + kDeltaChunkTokens; ++i)
-      rows[i] = i - kKept < left ? row_at(first_token + i - kKept) : 0;
+    for (int i = 0; i < kKept; ++i) {
+      if (float* place = kept_row(slot, i)) *place = filter.before[i];
+    }
+  }
+};
+
+// A block takes a whole sequence, any token of which may save its state.
+struct ConvolveTokens : Convolution {
+  struct Prepared {
+    Filter filter;
+    int first_token, end_token;
+  };
+
+  WAYRA_DEVICE Prepared prepare(const Overlap& /*overlap*/) const {
+    return {load(recurrence.loads[blockIdx.x]), recurrence.row_starts[blockIdx.x],
+            recurrence.row_starts[blockIdx.x + 1]};
+  }
+
+  WAYRA_DEVICE void receive(const Prepared& /*prepared*/, const Relay& /*relay*/) const {}
+
+  WAYRA_DEVICE void run(Prepared own, const Relay& relay) const {
+#pragma unroll 1
+    for (int token = own.first_token; channel() < channels() && token < own.end_token; ++token) {
+      const int slot = recurrence.saves[token];
+      float row = 0;
+      do {
+        row = element(mixed, token, channel() + relay.input_shifts[0]);
+      } while (relay.receives && is_missing(row));
+      const float result = own.filter.take(row);
+      wait_for_kernel_before();
+      deliver(&convolved_at(token, channel()), Floats<1>{result}, relay);
+      save(slot, own.filter);
+    }
+  }
+};
+
+// A block takes a chunk. Only a sequence's first chunk reads its state, so that chunk also saves the last one, which
+// may take the same slot.
+struct ConvolveChunks : Convolution {
+  struct Prepared {
+    Chunk chunk;
+    Filter filter;
+  };
+
+  WAYRA_DEVICE Prepared prepare() const {
+    const Chunk chunk = find_chunk(blockIdx.x);
+    return {chunk, load(first_chunk(chunk.sequence) == blockIdx.x ? recurrence.loads[chunk.sequence] : -1)};
+  }
+
+  WAYRA_DEVICE float row_at(int token) const { return mixed.values[token * mixed.token_stride + channel()]; }
+
+  WAYRA_DEVICE void skip_to(Filter& filter, int token) const {
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) filter.before[i] = row_at(token - kKept + i);
+  }
+
+  WAYRA_DEVICE void run(Prepared own) const {
+    const auto [sequence, first_token, left] = own.chunk;
+    if (left <= 0 || channel() >= channels()) return;
+    const bool is_first = first_token == recurrence.row_starts[sequence];
+    if (!is_first) skip_to(own.filter, first_token);
+    float rows[kDeltaChunkTokens];
+#pragma unroll
+    for (int i = 0; i < kDeltaChunkTokens; ++i) rows[i] = i < left ? row_at(first_token + i) : 0;
 #pragma unroll
     for (int i = 0; i < kDeltaChunkTokens; ++i) {
-      if (i >= left) break;
-      float sum = 0;
-#pragma unroll
-      for (int tap = 0; tap < kMaxTaps; ++tap) sum += prepared.taps[tap] * rows[i + tap];
-      convolved_at(first_token + i, channel()) = silu(sum);
+      if (i < left) convolved_at(first_token + i, channel()) = own.filter.take(rows[i]);
     }
-    if (first_token != start) return;
-    for (int token = saves_only_last ? start + left - 1 : start; token < start + left; ++token) {
-      const int slot = recurrence.saves[token];
-#pragma unroll
-      for (int i = 0; i < kKept; ++i) {
-        if (float* place = kept_row(slot, i)) *place = row_at(token + 1 - kKept + i);
-      }
-    }
+    if (!is_first) return;
+    if (left > kDeltaChunkTokens) skip_to(own.filter, first_token + left);
+    save(recurrence.saves[first_token + left - 1], own.filter);
   }
 };
 
 }  // namespace
 
 Launch delta_convolution(const Gpu& gpu, const DeltaNetArguments& net, Phase phase) {
-  return make_launch(gpu, DeltaConvolution{{{}, net}, phase == Phase::prefill},
-                     dim3(net.chunks(), ceil_div(net.channels(), DeltaConvolution::kMaxThreads)));
+  const int blocks = ceil_div(net.channels(), Convolution::kMaxThreads);
+  if (phase == Phase::prefill) return make_launch(gpu, ConvolveChunks{{{{}, net}}}, dim3(net.chunks(), blocks));
+  Launch launch = make_launch(gpu, ConvolveTokens{{{{}, net}}}, dim3(net.sequences, blocks));
+  launch.traffic.can_wait_late = true;
+  launch.traffic.inputs = {net.mixed.span(net.tokens, net.channels())};
+  launch.traffic.outputs = {{net.convolved, size_t{1} * net.tokens * net.channels()}};
+  return launch;
 }
 
 }  // namespace wayra::cuda

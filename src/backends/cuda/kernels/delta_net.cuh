@@ -8,8 +8,8 @@
 namespace wayra::cuda {
 
 struct DeltaNet : KernelDefaults, DeltaNetArguments {
-  static WAYRA_DEVICE float element(const Rows& rows, int token, int index) {
-    return rows.values[token * rows.token_stride + index];
+  static WAYRA_DEVICE float element(const Rows& rows, int token, int64_t index) {
+    return look(rows.values + token * rows.token_stride + index);
   }
 
   static WAYRA_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
@@ -36,13 +36,21 @@ struct DeltaNet : KernelDefaults, DeltaNetArguments {
 
   WAYRA_DEVICE int key_head_of(int head) const { return op.tiled ? head % key_heads : head / (heads / key_heads); }
 
-  // Side 0 is the query, and side 1 the key. Both are 0 past their size.
+  // Side 0 is the query, and side 1 the key. Both are null past their size.
+  WAYRA_DEVICE const float* query_or_key_place(int side, int token, int key_head, int index) const {
+    return index < key_size ? &convolved_at(token, (side * key_heads + key_head) * key_size + index) : nullptr;
+  }
+
+  WAYRA_DEVICE const float* value_place(int token, int head, int index) const {
+    return index < value_size ? &convolved_at(token, 2 * key_heads * key_size + head * value_size + index) : nullptr;
+  }
+
   WAYRA_DEVICE float query_or_key(int side, int token, int key_head, int index) const {
-    return index < key_size ? convolved_at(token, (side * key_heads + key_head) * key_size + index) : 0;
+    return value_or(query_or_key_place(side, token, key_head, index), 0);
   }
 
   WAYRA_DEVICE float value_at(int token, int head, int index) const {
-    return index < value_size ? convolved_at(token, 2 * key_heads * key_size + head * value_size + index) : 0;
+    return value_or(value_place(token, head, index), 0);
   }
 
   WAYRA_DEVICE float log_decay(int token, int head) const {

@@ -33,6 +33,7 @@ enum class Release : uint8_t {
 //
 // A kernel that takes part in relays has `prepare(overlap)`, `receive(state, relay)` and `run(state, relay)`. `receive`
 // reads its inputs: if the relay `receives`, that comes before the wait, and must look until no value is missing.
+// If it declares `can_wait_late`, `run` may begin before the wait, and must itself wait before it writes.
 // With `is_busy(state, moment)` it declines prefetches while it needs memory itself.
 struct KernelDefaults {
   static constexpr int kMaxThreads = 256;
@@ -71,6 +72,7 @@ WAYRA_DEVICE void prefetch_share(const Overlap& overlap, Overlap::Moment moment)
 }
 
 WAYRA_DEVICE void await_input(const Overlap& overlap) {
+  if (overlap.has_input) return;
   if (!overlap.relay.receives) return wait_for_kernel_before();
   if (overlap.watched == nullptr) return;
   constexpr int kApart = 232;  // so that warps watch different blocks of the sender
@@ -80,12 +82,16 @@ WAYRA_DEVICE void await_input(const Overlap& overlap) {
 }
 
 WAYRA_DEVICE void refill_relay(const Overlap& overlap) {
-  if (overlap.refilled_pieces == 0) return;
   constexpr uint32_t kWord = Relay::kNotYetSent;
-  const int64_t threads = int64_t{block_count()} * blockDim.x;
 #pragma unroll 1
-  for (int64_t i = int64_t{block_number()} * blockDim.x + threadIdx.x; i < overlap.refilled_pieces; i += threads) {
-    reinterpret_cast<uint4*>(overlap.refilled)[i] = {kWord, kWord, kWord, kWord};
+  for (int relay = 0; relay < 2; ++relay) {
+    const int pieces = overlap.refilled_pieces[relay];
+    if (pieces == 0) continue;
+    const int64_t threads = int64_t{block_count()} * blockDim.x;
+#pragma unroll 1
+    for (int64_t i = int64_t{block_number()} * blockDim.x + threadIdx.x; i < pieces; i += threads) {
+      reinterpret_cast<uint4*>(overlap.refilled[relay])[i] = {kWord, kWord, kWord, kWord};
+    }
   }
 }
 
@@ -106,10 +112,11 @@ WAYRA_DEVICE void enter_relayed(const Kernel& kernel, const Overlap& overlap) {
   prefetch_at(Overlap::at_input);
   kernel.receive(state, overlap.relay);
   prefetch_at(Overlap::after_input);
-  wait_for_kernel_before();
+  if (!overlap.relay.waits_late) wait_for_kernel_before();
   release_if(Overlap::Release::after_wait);
   kernel.run(state, overlap.relay);
   prefetch_at(Overlap::at_end);
+  if (overlap.relay.waits_late) wait_for_kernel_before();
 }
 
 template <class Kernel>

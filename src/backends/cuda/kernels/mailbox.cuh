@@ -8,6 +8,7 @@
 // few multiprocessors there are.
 
 #include "backends/cuda/kernels/ptx.cuh"
+#include "backends/cuda/mailbox.h"
 
 namespace wayra::cuda {
 
@@ -30,27 +31,29 @@ WAYRA_DEVICE float4 peek(const float4* mailbox) {
   return letter;
 }
 
-// Waits for the letters in `count` mailboxes, hands them to `read` in order, and empties the mailboxes.
-// kBatch loads are in flight at a time.
+// Waits for the letters in `count` mailboxes, hands them to `read` kBatch at a time, and empties the mailboxes. The
+// last batch is filled up with `nothing`.
 template <int kBatch, class Read>
-WAYRA_DEVICE void collect(float4* mailboxes, int count, int stride, Read read) {
-  for (int first = 0; first < count; first += kBatch) {
+WAYRA_DEVICE void collect(float4* mailboxes, int count, float4 nothing, Read read) {
+  static_assert(kBatch <= kMostLettersAtOnce);
+#pragma unroll 1
+  for (; count > 0; count -= kBatch, mailboxes += kBatch * kLetterStride) {
+    const uint32_t unwanted = ~0U << min(count, kBatch);
     float4 letters[kBatch];
-    for (bool missing = true; missing;) {
-      missing = false;
+    // With a condition on each load, the assembler runs out of predicates and sends them a few at a time.
+    for (uint32_t least = 0; least == 0;) {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (first + i < count) letters[i] = peek(mailboxes + (first + i) * stride);
-      }
+      for (int i = 0; i < kBatch; ++i) letters[i] = peek(mailboxes + i * kLetterStride);
+      least = ~0U;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) missing |= first + i < count && __float_as_uint(letters[i].w) == 0;
+      for (int i = 0; i < kBatch; ++i) least = min(least, __float_as_uint(letters[i].w) | (unwanted & 1U << i));
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (first + i >= count) break;
-      read(letters[i]);
-      mailboxes[(first + i) * stride] = {};
+      if (i < count) mailboxes[i * kLetterStride] = {};
+      if (i > 0 && i >= count) letters[i] = nothing;
     }
+    read(letters);
   }
 }
 

@@ -55,6 +55,7 @@ struct Matvec : MatvecOutput {
     const int tile = uniform(small_quotient(first, block.chunks));
     const int chunk = first - tile * block.chunks;
     const int depth = shares[block.projection].depth;
+
     const int first_tile = expert * matrix.tiles() + block.first_tile;
     Stream stream{
         .fetch = {matrix.data + (first_tile + tile) * matrix.tile_bytes() + (block.first_chunk + chunk) * chunk_bytes,
@@ -99,19 +100,35 @@ struct Matvec : MatvecOutput {
     return shared_array<Kept>(kWarpsStart)[warp_index()];
   }
 
+  // One warp chooses: together, they would wait for each other's instructions. The others convert an input that is
+  // there by then, since it would not get through once the weights are on their way.
+  WAYRA_DEVICE Expert find_expert(const Block& block, const Relay& relay) const {
+    if (slots.count == 0) return {0, 1};
+    Expert& result = *shared_array<Expert>(0);
+    if (is_last_warp()) {
+      choose_expert(relay, result);
+    } else {
+      synchronize_warps();
+    }
+    if (slots.is_first) convert_input<true>(find_source(block, relay));
+    __syncthreads();
+    if (slots.pause != 0 && relay.logits_shift != 0) __nanosleep(slots.pause);
+    return result;
+  }
+
   WAYRA_DEVICE std::nullptr_t prepare(const Overlap& overlap) const {
     Block block = find_block();
-    const Expert expert = find_expert(overlap.relay);
-    block.weight = expert.weight;
+    prefetch_norm(block);
+
+    const Expert expert = find_expert(block, overlap.relay);
+
     Stream stream = plan_stream(block, uniform(expert.index), warp_index());
     const int first_slots = slots.count == 0 ? 1 : stream.depth;
     fill_slots(block, stream, 0, first_slots);
-    prefetch_norm(block);
     if constexpr (kAll) copy_codebook(linear.projections[block.projection].matrix, shared_memory() + codebook_start);
     describe_rows(block, expert.index);
+    block.weight = expert.weight * value_or(slots.router.factors, expert.index, 1);
     if (threadIdx.x == 0) kept_block() = block;
-    // The next product can queue its fetches right behind these. The last warp has the least input to convert.
-    if (slots.is_first && is_last_warp()) wait_for_kernel_before(), release_next_kernel();
     // A burst of all the slots would hold up the last reads of the kernel before.
     if (kBulk && min(stream.count, stream.depth) > first_slots) {
       at<CopyBarrier>(ring_slot(stream, 0) + stream.chunk_bytes).wait(0);
@@ -123,7 +140,7 @@ struct Matvec : MatvecOutput {
   }
 
   WAYRA_DEVICE void receive(std::nullptr_t /*state*/, const Relay& /*relay*/) const {
-    convert_input(kept().source);
+    if (!slots.is_first) convert_input(kept().source);
     __syncthreads();
   }
 
@@ -216,8 +233,6 @@ struct Matvec : MatvecOutput {
     if (const Stream stream = load_uniform(kept().stream); (kCompiledWithBulkCopies || !kBulk) && stream.count > 0) {
       visit_layout<kAll>(static_cast<Type>(stream.type), [&](auto layout) { multiply<decltype(layout)>(stream); });
     }
-    await_pieces<0>();
-    __syncthreads();
     const Block& block = kept_block();
     if (output_rows == 1) {
       write_outputs<1>(block, relay);

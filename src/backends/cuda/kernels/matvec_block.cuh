@@ -62,30 +62,27 @@ struct MatvecBase : KernelDefaults, MatvecPlan {
 
   WAYRA_DEVICE int slot() const { return blockIdx.z * parts + blockIdx.x; }
 
-  // One warp chooses: together, they would wait for each other's instructions.
-  WAYRA_DEVICE Expert choose_expert(const Relay& relay) const {
-    Expert& result = *shared_array<Expert>(0);
-    if (warp_index() == 0) {
-      const int token = small_quotient(slot(), slots.router.used);
-      const int rank = slot() - token * slots.router.used;
-      Router router = slots.router;
-      // Only a sum needs the weights, and so the later ranks.
-      if (slots.is_first) router.used = rank + 1;
-      const bool relayed = slots.is_first && relay.receives;
-      const Chosen chosen = choose(router, token, relayed ? relay.input_shifts[0] : 0, relayed);
-      if (lane_index() == rank) result = {chosen.id, slots.is_first ? 1 : chosen.weight};
-    }
-    __syncthreads();
-    return result;
-  }
+  // A barrier that warps may reach at different places in the code.
+  static WAYRA_DEVICE void synchronize_warps() { asm volatile("barrier.sync 1;" ::: "memory"); }
 
-  WAYRA_DEVICE Expert find_expert(const Relay& relay) const {
-    if (slots.count == 0) return {0, 1};
-    if (slots.router.logits != nullptr) return choose_expert(relay);
-    const int id =
-        slots.ids != nullptr ? slots.ids[slot()] : slot() - small_quotient(slot(), slots.experts) * slots.experts;
-    const float weight = value_or(slots.weights, slot(), 1);
-    return id >= 0 && id < slots.experts ? Expert{id, weight} : Expert{0, 0};
+  // For one warp. It calls synchronize_warps once the kernels that came before the router have ended.
+  WAYRA_DEVICE void choose_expert(const Relay& relay, Expert& result) const {
+    if (slots.router.logits == nullptr) {
+      synchronize_warps();
+      const int id =
+          slots.ids != nullptr ? slots.ids[slot()] : slot() - small_quotient(slot(), slots.experts) * slots.experts;
+      const float weight = value_or(slots.weights, slot(), 1);
+      result = id >= 0 && id < slots.experts ? Expert{id, weight} : Expert{0, 0};
+      return;
+    }
+    const int token = small_quotient(slot(), slots.router.used);
+    const int rank = slot() - token * slots.router.used;
+    Router router = slots.router;
+    // Only a sum needs the weights, and so the later ranks.
+    if (!slots.weighs) router.used = rank + 1;
+
+    const Chosen chosen = choose(router, token, relay.logits_shift, [] { synchronize_warps(); });
+    if (lane_index() == rank) result = {chosen.id, slots.weighs ? chosen.weight : 1};
   }
 };
 

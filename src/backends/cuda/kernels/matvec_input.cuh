@@ -21,10 +21,12 @@ struct MatvecInput : MatvecBase {
         block.first_chunk, block.chunks, relayed};
   }
 
+  // kOneToken spares registers and code where there cannot be more.
+  template <bool kOneToken = false>
   WAYRA_DEVICE void convert_input(const Source& source) const {
     if (linear.norm.weight == nullptr) {
-      convert_plain(source);
-    } else if (linear.tokens == 1) {
+      convert_plain<kOneToken ? 2 : 4>(source);
+    } else if (kOneToken || linear.tokens == 1) {
       convert_normed<1>(source);
     } else {
       convert_normed<kMaxTokens / 2>(source);
@@ -96,8 +98,8 @@ struct MatvecInput : MatvecBase {
     } while (__any_sync(kAllLanes, again));
   }
 
+  template <int kBatch>
   WAYRA_DEVICE void convert_plain(const Source& source) const {
-    constexpr int kBatch = 4;
     const int warps = blockDim.x / kWarp;
     const int count = source.chunks * linear.tokens;
     for (int first = warp_index(); first < count; first += kBatch * warps) {

@@ -250,15 +250,19 @@ WAYRA_DEVICE void copy_piece(uint32_t to, const void* from, bool present = true)
 #endif
 }
 
+// The same for four bytes.
+WAYRA_DEVICE void copy_word(uint32_t to, const void* from, bool present) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(present ? 4 : 0) : "memory");
+#else
+  *static_cast<uint32_t*>(__cvta_shared_to_generic(to)) = present ? *static_cast<const uint32_t*>(from) : 0;
+#endif
+}
+
 // The same for one float; null stands for 0.
 WAYRA_DEVICE void copy_float(float* to, const float* array, int index) {
-#if __CUDA_ARCH__ >= 800
-  if (array != nullptr) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(array + index) : "memory");
-    return;
-  }
-#endif
-  *to = value_or(array, index);
+  if (array != nullptr) return copy_word(shared_address(to), array + index, true);
+  *to = 0;
 }
 
 WAYRA_DEVICE void commit_pieces() {

@@ -11,14 +11,21 @@ WAYRA_DEVICE void send(float* place, Floats<1> v) {
   asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(place), "f"(v.at[0]) : "memory");
 }
 
-WAYRA_DEVICE void send(float* place, float2 v) {
-  asm volatile("st.relaxed.gpu.global.v2.f32 [%0], {%1, %2};" ::"l"(place), "f"(v.x), "f"(v.y) : "memory");
+WAYRA_DEVICE void send(float* place, Floats<2> v) {
+  asm volatile("st.relaxed.gpu.global.v2.f32 [%0], {%1, %2};" ::"l"(place), "f"(v.at[0]), "f"(v.at[1]) : "memory");
 }
 
 WAYRA_DEVICE void send(float* place, Floats<4> v) {
   asm volatile("st.relaxed.gpu.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(place), "f"(v.at[0]), "f"(v.at[1]),
                "f"(v.at[2]), "f"(v.at[3])
                : "memory");
+}
+
+// Writes a kernel's only output.
+template <int kWidth>
+WAYRA_DEVICE void deliver(float* place, Floats<kWidth> values, const Relay& relay) {
+  if (relay.sends) send(place + relay.output_shifts[0], values);
+  values.store(place);
 }
 
 WAYRA_DEVICE float look(const float* place) {

@@ -9,10 +9,11 @@ namespace {
 WAYRA_DEVICE void write_choice(const ExpertChoice& choice) {
   const int warps = blockDim.x / kWarp;
   for (int token = blockIdx.x * warps + warp_index(); token < choice.tokens; token += gridDim.x * warps) {
-    const Chosen chosen = choose(choice.router, token);
+    const Chosen chosen = choose(choice.router, token, 0, [] {});
     if (lane_index() < choice.router.used) {
       choice.ids[token * choice.router.used + lane_index()] = chosen.id;
-      choice.weights[token * choice.router.used + lane_index()] = chosen.weight;
+      choice.weights[token * choice.router.used + lane_index()] =
+          chosen.weight * value_or(choice.router.factors, chosen.id, 1);
     }
   }
 }
