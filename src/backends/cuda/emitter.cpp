@@ -38,8 +38,9 @@ bool Emitter::fits_matvec(const LinearArguments& linear, const ExpertSlots& slot
          plan_matvec(gpu_, linear, Footprint::shared_memory, slots);
 }
 
-Launch& Emitter::emit_matvec(const LinearArguments& linear, const ExpertSlots& slots) {
-  const MatvecPlan plan = plan_matvec(gpu_, linear, footprint_, slots).value();
+Launch& Emitter::emit_matvec(const LinearArguments& linear, const ExpertSlots& slots, bool fills_gpu) {
+  MatvecPlan plan = plan_matvec(gpu_, linear, footprint_, slots).value();
+  if (fills_gpu) fill_gpu(gpu_, plan);
   footprint_ = footprint_ == Footprint::registers ? Footprint::shared_memory : Footprint::registers;
   return emit(matvec(gpu_, plan, reserve_array(Workspace::zeros, plan.mailbox_bytes())));
 }

@@ -31,7 +31,7 @@ class Emitter {
   PackedRows reserve_packed(const LinearArguments& consumer, int tile_tokens);
 
   bool fits_matvec(const LinearArguments& linear, const ExpertSlots& slots = {}) const;
-  Launch& emit_matvec(const LinearArguments& linear, const ExpertSlots& slots = {});
+  Launch& emit_matvec(const LinearArguments& linear, const ExpertSlots& slots = {}, bool fills_gpu = false);
   Launch& emit_gemm(const GemmArguments& arguments);
 
   LoweredProgram finish() &&;

@@ -20,6 +20,7 @@ struct Traffic {
   Role role = Role::other;
   const std::byte* weights[2] = {};  // the first matrix, and the second of a gated step
   size_t weight_bytes = 0;           // of both
+  size_t weight_count = 0;
   bool receives = false;             // the kernel has `receive`
   bool reads_relayed_first = false;  // and only then any older inputs
   // Of a router, which `prepare` reads. They are all that it must wait for first.

@@ -151,6 +151,7 @@ inline void declare_weights(Traffic& traffic, const LinearArguments& linear) {
   for (int side = 0; side < (linear.gated() ? 2 : 1); ++side) {
     traffic.weights[side] = linear.projections[side].matrix.data;
     traffic.weight_bytes += linear.projections[side].matrix.bytes();
+    traffic.weight_count += size_t{1} * linear.projections[side].matrix.rows * linear.columns();
   }
 }
 

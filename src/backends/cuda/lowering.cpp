@@ -257,7 +257,9 @@ class Lowering {
   void lower_linear(const Route& own, const Operand* output, bool has_constant_vectors) {
     const LinearArguments& linear = own.linear;
     if (own.matvec) {
-      emitter_.emit_matvec(linear).overlap.waits_first = !has_constant_vectors;
+      const bool before_attention =
+          index_ + 1 < routes_.size() && std::holds_alternative<step::SelfAttention>(program_.steps[index_ + 1]);
+      emitter_.emit_matvec(linear, {}, before_attention).overlap.waits_first = !has_constant_vectors;
       return;
     }
     Handoff input = std::exchange(handoff_, {});

@@ -39,10 +39,10 @@ struct MatvecPlan {
   static constexpr int kMaxDepth = 4;
   static constexpr int kBarrierBytes = 16;
   static constexpr int kMaxTiles = 80;  // in a block
-  // Shared memory begins with each token's sum of squares, what the block and its warps compute, and the span of each
-  // tile's sums.
-  static constexpr int kBlockStart = kMaxTokens * sizeof(float);
-  static constexpr int kWarpsStart = kBlockStart + 48;
+  // Shared memory begins with each token's sum of squares, where the block's outputs go, what its warps compute, and
+  // the span of each tile's sums.
+  static constexpr int kTargetStart = kMaxTokens * sizeof(float);
+  static constexpr int kWarpsStart = kTargetStart + 48;
   static constexpr int kWarpBytes = 80;
   static constexpr int kSpansStart = kWarpsStart + kMaxWarps * kWarpBytes;
   static constexpr int kSumsStart = kSpansStart + kMaxTiles * sizeof(int2);
@@ -63,7 +63,7 @@ struct MatvecPlan {
   struct Share {
     int first_group = 0;
     int warps = 0;  // that stream each of its projections
-    int chunks_per_warp = 0;
+
     int depth = 0;  // chunks in a warp's ring
   };
 
@@ -83,14 +83,19 @@ struct MatvecPlan {
   int groups = 0, layers = 1;  // of the grid; with experts a layer is a row of the output
   int warps = 0, shared_bytes = 0;
 
+  WAYRA_PORTABLE int block_readers() const { return round_up(block_outputs, kLetterStride); }
+
   size_t mailbox_bytes() const {
-    return cuda::mailbox_bytes(size_t{1} * layers * groups * block_outputs, (parts - 1) * letters);
+    return cuda::mailbox_bytes(size_t{1} * layers * groups * block_readers(), (parts - 1) * letters);
   }
 };
 
 // Nothing if the step is not for this kernel.
 std::optional<MatvecPlan> plan_matvec(const Gpu& gpu, const LinearArguments& linear, Footprint footprint,
                                       const ExpertSlots& slots = {});
+
+// Adds idle blocks until every multiprocessor has one. An empty one would get two blocks of the next kernel.
+void fill_gpu(const Gpu& gpu, MatvecPlan& plan);
 
 void declare_traffic(Traffic& traffic, const MatvecPlan& plan);
 

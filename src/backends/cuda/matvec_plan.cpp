@@ -33,8 +33,8 @@ bool share_rings(MatvecPlan& plan) {
     if (slots < 2) return false;
     const int chunks = plan.tiles * plan.part_chunks;
     const int most_warps = std::min(plan.warps / sides, chunks <= slots ? slots : slots / 2);
-    share.chunks_per_warp = ceil_div(chunks, most_warps);
-    share.warps = ceil_div(chunks, share.chunks_per_warp);
+    // As few as end as soon, and then as many for each of the four schedulers.
+    share.warps = std::min(round_up(ceil_div(chunks, ceil_div(chunks, most_warps)), 4 / sides), most_warps);
     share.depth = std::min(MatvecPlan::kMaxDepth, slots / share.warps);
   }
   return true;
@@ -76,6 +76,18 @@ void divide_columns(MatvecPlan& plan) {
   plan.parts = ceil_div(chunks, plan.part_chunks);
 }
 
+// Halving the columns can even out the blocks of a long product by more than the hand-off costs.
+void divide_rows(MatvecPlan& plan, int blocks) {
+  constexpr int kHandOffChunks = 16;
+  const LinearArguments& linear = plan.linear;
+  plan.tiles = tiles_in_group(linear, std::max(blocks / plan.parts / plan.layers, 1));
+  if (plan.parts > 1 || plan.slots.count > 0 || linear.tokens > 1 || plan.part_chunks % 2 != 0) return;
+  const int tiles = tiles_in_group(linear, std::max(blocks / 2, 1));
+  const int saved = (2 * plan.tiles - tiles) * plan.part_chunks / (linear.gated() ? 1 : 2);
+  if (saved >= kHandOffChunks && 2 * count_groups(linear, tiles) <= blocks)
+    plan.tiles = tiles, plan.parts = 2, plan.part_chunks /= 2;
+}
+
 // Returns where the rings can start.
 int lay_out_shared_memory(MatvecPlan& plan) {
   const LinearArguments& linear = plan.linear;
@@ -98,11 +110,12 @@ std::optional<MatvecPlan> plan_matvec(const Gpu& gpu, const LinearArguments& lin
   if (!is_suited(linear, slots)) return std::nullopt;
   MatvecPlan plan{.linear = linear, .slots = slots};
   divide_columns(plan);
-  const int wanted_blocks = gpu.multiprocessors * (gpu.bulk_copies ? 1 : 2);
-  plan.tiles = tiles_in_group(linear, std::max(wanted_blocks / plan.parts / plan.layers, 1));
+  divide_rows(plan, gpu.multiprocessors * (gpu.bulk_copies ? 1 : 2));
   plan.groups = count_groups(linear, plan.tiles);
   if (plan.groups > kMaxGridRows || plan.layers > kMaxGridRows) return std::nullopt;
-  for (int i = 0; i < kMaxProjections; ++i) plan.shares[i].first_group = count_groups(linear, plan.tiles, i);
+  for (int i = 0; i < kMaxProjections; ++i) {
+    plan.shares[i].first_group = i < linear.outputs() ? count_groups(linear, plan.tiles, i) : kMaxGridRows;
+  }
 
   const int sides = linear.gated() ? 2 : 1;
 
@@ -119,15 +132,16 @@ std::optional<MatvecPlan> plan_matvec(const Gpu& gpu, const LinearArguments& lin
   plan.shared_bytes = plan.rings_start = lay_out_shared_memory(plan);
   if (!gpu.bulk_copies) {
     if (plan.shared_bytes > gpu.block_shared_bytes) return std::nullopt;
-    for (MatvecPlan::Share& share : plan.shares) {
-      share.warps = plan.warps / sides;
-      share.chunks_per_warp = ceil_div(plan.tiles * plan.part_chunks, share.warps);
-    }
+    for (MatvecPlan::Share& share : plan.shares) share.warps = plan.warps / sides;
     return plan;
   }
   // The system keeps 1 KiB for each block.
   plan.shared_bytes = (gpu.block_shared_bytes - 1024) / 2 + (footprint == Footprint::shared_memory ? 512 : -512);
   return share_rings(plan) ? std::optional(plan) : std::nullopt;
+}
+
+void fill_gpu(const Gpu& gpu, MatvecPlan& plan) {
+  if (gpu.pdl) plan.groups = std::max(plan.groups, gpu.multiprocessors / plan.parts);
 }
 
 void declare_traffic(Traffic& traffic, const MatvecPlan& plan) {

@@ -54,6 +54,15 @@ bool can_receive(Launches launches, int index) {
          std::ranges::all_of(launch.traffic.inputs, is_sent_or_older);
 }
 
+// A short product needs memory no more and soon ends, and a short input is no burden.
+bool is_harmless_to_poll(const Traffic& sender, const Traffic& receiver) {
+  constexpr size_t kShortInput = 8192;
+  constexpr size_t kFewWeights = 20'000'000;
+  const size_t most_bytes = size_t{receiver.role == Role::attention ? 8U : 20U} << 20;
+  return sender.role != Role::attention && sender.weight_bytes <= most_bytes && sender.weight_count <= kFewWeights &&
+         sender.outputs[0].size() <= kShortInput;
+}
+
 void connect(Launches launches, int index, bool has_logits, float* relay) {
   Launch& sender = *launches[index - 1];
   Launch& receiver = *launches[index];
@@ -81,12 +90,10 @@ void connect(Launches launches, int index, bool has_logits, float* relay) {
     return;
   }
 
-  // A short product needs memory no more, and a short input is no burden.
-  constexpr size_t kShortInput = 8192;
   const std::span<const float> first = sender.traffic.outputs[0];
-  const bool is_harmless = sender.traffic.role != Role::attention && sender.traffic.weight_bytes <= kRingBytes &&
-                           receiver.traffic.role != Role::attention && first.size() <= kShortInput;
-  if (is_harmless && !has_older_inputs && receiver.overlap.release != Release::at_input) return;
+  if (is_harmless_to_poll(sender.traffic, receiver.traffic) && !has_older_inputs &&
+      receiver.overlap.release != Release::at_input)
+    return;
   receiver.overlap.watched = relay;
   receiver.overlap.watched_mask = static_cast<int>(std::bit_floor(first.size()) - 1);
 }

@@ -12,6 +12,7 @@ namespace {
 using Role = Traffic::Role;
 
 constexpr size_t kMegabyte = size_t{1} << 20;
+constexpr size_t kRingBytes = 20 * kMegabyte;  // a product up to this size has most of its weights before its input
 constexpr size_t kSmallBytes = 2 * kMegabyte;  // which are in their kernel's ring in no time
 
 // Megabytes to fetch at each moment. Memory delivers three in a microsecond, and these fill its idle spells on an H100.
@@ -23,7 +24,8 @@ std::array<int, Overlap::kMoments> prefetch_amounts(Launches launches, int index
   };
   if (own.role == Role::attention) {
     const bool feeds_matvec = index + 1 < std::ssize(launches) && launches[index + 1]->traffic.receives;
-    return feeds_matvec ? Amounts{std::min(megabytes(launches[index + 1]->traffic), 24), 6, 0, 6} : Amounts{9, 0, 0, 4};
+    return feeds_matvec ? Amounts{std::min(megabytes(launches[index + 1]->traffic) + 1, 24), 6, 0, 6}
+                        : Amounts{9, 0, 0, 4};
   }
   const bool follows_attention = has_role(launches, index - 1, Role::attention);
   if (!own.receives) return {own.role == Role::product && follows_attention ? 15 : 0};
@@ -32,10 +34,12 @@ std::array<int, Overlap::kMoments> prefetch_amounts(Launches launches, int index
   if (own.role == Role::other) return {3};
   // The longer a product, the further apart its blocks end.
   const int at_end = std::min(megabytes(own) / (follows_attention ? 4 : 20), 6);
-  if (follows_attention) return {std::max(at_end, 3), 6, 3, at_end};
+  // Asking at the input delays a short product by more than it gains.
+  const int at_input = megabytes(own) > 8 ? 3 : 0;
+  if (follows_attention) return {std::max(at_end, 3), 2 * at_input, at_input, at_end};
   if (own.weight_bytes <= kSmallBytes) return {6};
   if (own.weights[1] != nullptr) return {0, 0, 0, at_end};
-  return {0, has_role(launches, index + 1, Role::attention) ? 0 : 3, 3, at_end};
+  return {0, has_role(launches, index + 1, Role::attention) ? 0 : at_input, at_input, at_end};
 }
 
 }  // namespace

@@ -276,7 +276,6 @@ struct DecodeAttention : KernelDefaults {
       static_cast<Unit*>(to)[i] = static_cast<const Unit*>(from)[i];
   }
 
-  // The last warp has the fewest keys.
   WAYRA_DEVICE void append(const Range& range) const {
     if (blockIdx.x >= attention.cache_heads || warp_index() + 1 < warps()) return;
 #pragma unroll 1
@@ -391,7 +390,6 @@ struct DecodeAttention : KernelDefaults {
   WAYRA_DEVICE void run(const Range& range, const Relay& relay) const {
     if (!is_busy(range)) release_next_kernel();
     if (split() >= range.splits) return;
-    append(range);
     attend(range, warp_index());
     __syncthreads();
     constexpr int kPairs = kValueSize / 2;
@@ -401,6 +399,7 @@ struct DecodeAttention : KernelDefaults {
       if (range.first_value + index % kPairs * 2 < attention.value_size())
         finish_pair(range, index / kPairs, index % kPairs, relay);
     }
+    append(range);
   }
 };
 

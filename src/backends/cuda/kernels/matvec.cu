@@ -45,10 +45,10 @@ struct Matvec : MatvecOutput {
   }
 
   WAYRA_DEVICE Stream plan_stream(const Block& block, int expert, int warp) const {
+    if (warp >= block.warps * (linear.gated() ? 2 : 1)) return {};
     const int side = warp >= block.warps;
-    const int first = (warp - side * block.warps) * block.chunks_per_warp;
-    const int count = min(block.chunks_per_warp, block.tiles * block.chunks - first);
-    if (warp >= block.warps * (linear.gated() ? 2 : 1) || count <= 0) return {};
+    const int first = uniform(block.start_of(warp - side * block.warps));
+    const int count = uniform(block.start_of(warp + 1 - side * block.warps)) - first;
 
     const TiledMatrix& matrix = linear.projections[block.projection + side].matrix;
     const int chunk_bytes = matrix.chunk_bytes();
@@ -89,7 +89,7 @@ struct Matvec : MatvecOutput {
 
   static WAYRA_DEVICE bool is_last_warp() { return (warp_index() + 1) * kWarp == blockDim.x; }
 
-  // What a warp keeps in shared memory between the phases, like kept_block.
+  // What a warp keeps in shared memory between the phases. In registers it would spill.
   struct Kept {
     Stream stream;
     Source source;
@@ -117,7 +117,7 @@ struct Matvec : MatvecOutput {
   }
 
   WAYRA_DEVICE std::nullptr_t prepare(const Overlap& overlap) const {
-    Block block = find_block();
+    const Block block = find_block();
     prefetch_norm(block);
 
     const Expert expert = find_expert(block, overlap.relay);
@@ -127,8 +127,8 @@ struct Matvec : MatvecOutput {
     fill_slots(block, stream, 0, first_slots);
     if constexpr (kAll) copy_codebook(linear.projections[block.projection].matrix, shared_memory() + codebook_start);
     describe_rows(block, expert.index);
-    block.weight = expert.weight * value_or(slots.router.factors, expert.index, 1);
-    if (threadIdx.x == 0) kept_block() = block;
+    const float weight = expert.weight * value_or(slots.router.factors, expert.index, 1);
+    if (threadIdx.x == 0) describe_target(block, weight, overlap.relay);
     // A burst of all the slots would hold up the last reads of the kernel before.
     if (kBulk && min(stream.count, stream.depth) > first_slots) {
       at<CopyBarrier>(ring_slot(stream, 0) + stream.chunk_bytes).wait(0);
@@ -225,19 +225,21 @@ struct Matvec : MatvecOutput {
   }
 
   WAYRA_DEVICE void run(std::nullptr_t /*state*/, const Relay& relay) const {
-    // The last warp has the least to multiply.
+    // In a short product, the last warp has nothing to multiply.
     if (is_last_warp()) {
-      fetch_residuals(kept_block());
-      if (linear.norm.weight != nullptr) sum_squares(kept_block());
+      fetch_residuals();
+      if (linear.norm.weight != nullptr) sum_squares(kept().source.chunks);
     }
     if (const Stream stream = load_uniform(kept().stream); (kCompiledWithBulkCopies || !kBulk) && stream.count > 0) {
       visit_layout<kAll>(static_cast<Type>(stream.type), [&](auto layout) { multiply<decltype(layout)>(stream); });
     }
-    const Block& block = kept_block();
+    await_pieces<0>();
+    wait_for_kernel_before();
+    __syncthreads();
     if (output_rows == 1) {
-      write_outputs<1>(block, relay);
+      write_outputs<1>(relay);
     } else {
-      write_outputs<4>(block, relay);
+      write_outputs<4>(relay);
     }
   }
 };

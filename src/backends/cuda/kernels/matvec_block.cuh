@@ -13,8 +13,11 @@ struct MatvecBase : KernelDefaults, MatvecPlan {
   struct Block {
     int projection, first_tile, tiles;
     int part, first_chunk, chunks;  // of each tile
-    int warps, chunks_per_warp;     // for each projection
-    float weight;                   // of its expert
+    int warps;                      // for each projection
+
+    // The warps' shares differ by one chunk at most, so that a multiprocessor's four schedulers end together.
+    WAYRA_DEVICE int start_of(int warp) const { return small_quotient(warp * tiles * chunks, warps); }
+    WAYRA_DEVICE int warp_of(int chunk) const { return small_quotient((chunk + 1) * warps - 1, tiles * chunks); }
   };
 
   // A block's matrix in a stack, and what its products count for.
@@ -49,15 +52,8 @@ struct MatvecBase : KernelDefaults, MatvecPlan {
     block.tiles = min(tiles, matrix.tiles() - block.first_tile);
     block.first_chunk = slots.count > 0 ? 0 : part * part_chunks;
     block.chunks = min(part_chunks, matrix.chunks() - block.first_chunk);
-    block.warps = share.warps;
-    block.chunks_per_warp = share.chunks_per_warp;
+    block.warps = min(share.warps, block.tiles * block.chunks);
     return block;
-  }
-
-  // Kept in shared memory, since a Block that lives in registers through the whole kernel spills.
-  static WAYRA_DEVICE Block& kept_block() {
-    static_assert(sizeof(Block) <= kWarpsStart - kBlockStart);
-    return *shared_array<Block>(kBlockStart);
   }
 
   WAYRA_DEVICE int slot() const { return blockIdx.z * parts + blockIdx.x; }

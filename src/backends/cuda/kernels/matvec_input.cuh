@@ -42,10 +42,11 @@ struct MatvecInput : MatvecBase {
   }
 
   // One warp does this beside the products.
-  WAYRA_DEVICE void sum_squares(const Block& block) const {
+  WAYRA_DEVICE void sum_squares(int chunks) const {
     const int token = min(lane_index() / 4, linear.tokens - 1);
     float squares = 0;
-    for (int chunk = lane_index() % 4; chunk < block.chunks; chunk += 4) squares += input_chunk(chunk, token).squares;
+#pragma unroll 2
+    for (int chunk = lane_index() % 4; chunk < chunks; chunk += 4) squares += input_chunk(chunk, token).squares;
     squares = lanes_sum<4>(squares);
     if (lane_index() % 4 == 0) shared_array<float>(0)[lane_index() / 4] = squares;
   }

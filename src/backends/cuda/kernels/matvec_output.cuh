@@ -26,59 +26,75 @@ struct MatvecOutput : MatvecInput {
     }
     commit_pieces();
     if (const int tile = threadIdx.x; tile < block.tiles) {
-      const int first_warp = small_quotient(tile * block.chunks, block.chunks_per_warp);
-      const int last_warp = small_quotient((tile + 1) * block.chunks - 1, block.chunks_per_warp);
+      const int first_warp = block.warp_of(tile * block.chunks);
+      const int last_warp = block.warp_of((tile + 1) * block.chunks - 1);
       shared_array<int2>(kSpansStart)[tile] = {tile_sums(tile + first_warp, 0), tile_sums(tile + last_warp + 1, 0)};
     }
   }
 
+  // For one thread. Worked out now, it is off the kernel's tail.
+  WAYRA_DEVICE void describe_target(const Block& block, float weight, const Relay& relay) const {
+    const int height = linear.projections[block.projection].matrix.rows;
+    const int first_row = block.first_tile * kTileRows;
+    const int first = blockIdx.z * slots.output_stride + first_row;
+    const bool posts = block.part + 1 < parts;
+    const int letter = first_letter((blockIdx.z * groups + blockIdx.y) * block_readers(), (parts - 1) * letters);
+    float* place = linear.projections[block.projection].output + first;
+    target() = {.place = place,
+                .relayed_place = place + relay.output_shifts[block.projection],
+                .mailbox = mailboxes + (letter + (posts ? block.part * letters * kLetterStride : 0)),
+                .first = first,
+                .height = height,
+                .rows = min(block.tiles * kTileRows, height - first_row),
+                .second_side = linear.gated() ? tile_sums(block.tiles + block.warps, 0) : 0,
+                .weight = weight,
+                .posts = posts};
+  }
+
   // They arrive while the products are made, before the barrier after those.
-  WAYRA_DEVICE void fetch_residuals(const Block& block) const {
-    if (linear.residual == nullptr || block.part + 1 < parts) return;
+  WAYRA_DEVICE void fetch_residuals() const {
+    if (linear.residual == nullptr || target().posts) return;
 #pragma unroll 1
-    for (int index = lane_index(); index < block.tiles * linear.tokens * kTileRows / 4; index += kWarp) {
-      const Output output = locate<4>(block, index);
-      if (output.present) copy_piece(shared_address(residuals() + 4 * index), linear.residual + output.place);
+    for (int index = lane_index(); index < tiles * linear.tokens * kTileRows / 4; index += kWarp) {
+      const Output output = locate<4>(index);
+      if (output.row >= target().rows) continue;
+      copy_piece(shared_address(residuals() + 4 * index), linear.residual + (target().first + offset_of(output)));
     }
     commit_pieces();
   }
 
-  // Includes the wait and the barrier after the products. The last warps have the least to multiply, so they take the
-  // first outputs, and find their places while the others still work.
   template <int kRows>
-  WAYRA_DEVICE void write_outputs(const Block& block, const Relay& relay) const {
-    const int threads = warps * kWarp;
-    int index = threads - 1 - threadIdx.x;
+  WAYRA_DEVICE void write_outputs(const Relay& relay) const {
 #pragma unroll 1
-    do {
-      const Route route = find_route<kRows>(block, index, relay);
-      if (index < threads) {
-        await_pieces<0>();
-        wait_for_kernel_before();
-        __syncthreads();
-      }
-      if (route.first_sum < route.end_sum) write<kRows>(route, relay);
-      index += threads;
-    } while (index < block_outputs);
+    for (int index = threadIdx.x; index < block_outputs; index += warps * kWarp) {
+      if (const Output output = locate<kRows>(index); output.row < target().rows) write<kRows>(output, index, relay);
+    }
   }
 
  private:
-  struct Output {
-    int token, row;  // the row counts from the block's first
-    int place;       // in the step's output
-    bool present;
-  };
-
-  // All that an output needs but for what the products leave. Its numbers are bytes into shared memory.
-  struct Route {
-    int first_sum, end_sum, second_side;  // no sums for no output
-    int row, squares, residual;
-    float weight;
-    bool posts;
-    float4* mailbox;  // its own if it posts, otherwise the first
+  // Where a block's first output goes.
+  struct alignas(16) Target {
     float* place;
     float* relayed_place;
+    float4* mailbox;  // its own if it posts, otherwise the first
+    int first;        // in the step's output
+    int height;       // from token to token
+    int rows;
+    int second_side;  // from the first side's sums
+    float weight;     // of its expert
+    bool posts;
   };
+
+  struct Output {
+    int token, row;  // the row counts from the block's first
+  };
+
+  static WAYRA_DEVICE Target& target() {
+    static_assert(sizeof(Target) <= kWarpsStart - kTargetStart);
+    return *shared_array<Target>(kTargetStart);
+  }
+
+  static WAYRA_DEVICE int offset_of(const Output& output) { return output.token * target().height + output.row; }
 
   template <int kRows>
   struct Sums {
@@ -96,63 +112,31 @@ struct MatvecOutput : MatvecInput {
 
   // Adjacent indices are a tile's rows for one token.
   template <int kRows>
-  WAYRA_DEVICE Output locate(const Block& block, int index) const {
+  WAYRA_DEVICE Output locate(unsigned index) const {
     const int unit = index * kRows / kTileRows;
     const int tile = divide_by_tokens(unit);
-    const int height = linear.projections[block.projection].matrix.rows;
-    Output output{.token = unit - tile * linear.tokens, .row = tile * kTileRows + index * kRows % kTileRows};
-    const int row = block.first_tile * kTileRows + output.row;
-    output.place = blockIdx.z * slots.output_stride + output.token * height + row;
-    output.present = tile < block.tiles && row < height;
-    return output;
+    return {unit - tile * linear.tokens, tile * kTileRows + static_cast<int>(index * kRows % kTileRows)};
   }
 
   template <int kRows>
-  WAYRA_DEVICE Route find_route(const Block& block, int index, const Relay& relay) const {
-    const Output output = locate<kRows>(block, index);
-    const bool present = output.present && index < block_outputs;
-    const int2 span = present ? shared_array<int2>(kSpansStart)[output.row / kTileRows] : int2{};
-    const int own = kSumsStart + 4 * (tile_sums(0, output.token) + output.row % kTileRows);
-    const bool posts = block.part + 1 < parts;
-    const int first = first_letter((blockIdx.z * groups + blockIdx.y) * block_outputs + index, (parts - 1) * letters);
-    float* place = linear.projections[block.projection].output + output.place;
-    Route route{.first_sum = own + 4 * span.x,
-                .end_sum = own + 4 * span.y,
-                .second_side = linear.gated() ? 4 * tile_sums(block.tiles + block.warps, 0) : 0,
-                .row = rows_start + output.row * static_cast<int>(sizeof(Row)),
-                .squares = 4 * output.token,
-                .residual = residuals_start + 4 * kRows * index,
-                .weight = block.weight,
-                .posts = posts,
-                .mailbox = mailboxes + (first + (posts ? block.part * letters * kLetterStride : 0)),
-                .place = place,
-                .relayed_place = place + relay.output_shifts[block.projection]};
-    // Or the compiler would put off the work until its results are used.
-    asm volatile(""
-                 : "+r"(route.first_sum), "+r"(route.end_sum), "+r"(route.second_side), "+r"(route.row),
-                   "+r"(route.squares), "+r"(route.residual), "+l"(route.mailbox), "+l"(route.place),
-                   "+l"(route.relayed_place));
-    return route;
-  }
-
-  template <int kRows>
-  WAYRA_DEVICE Sums<kRows> sum_warps(const Route& route) const {
+  WAYRA_DEVICE Sums<kRows> sum_warps(const Output& output) const {
     constexpr int kBatch = kRows == 1 ? 4 : 2;
-    const int stride = 4 * tile_sums(1, 0);
-    Sums<kRows> sums{.squares = *shared_array<float>(route.squares)};
-    int first = route.first_sum;
+    const unsigned row = output.row;
+    const int2 span = shared_array<int2>(kSpansStart)[row / kTileRows];
+    const float* first = shared_array<float>(kSumsStart) + tile_sums(0, output.token) + row % kTileRows;
+    const float* sides[] = {first, first + target().second_side};
+    Sums<kRows> sums{.squares = shared_array<float>(0)[output.token]};
+    int entry = span.x;
 #pragma unroll 1
     do {
 #pragma unroll
-      for (int j = 0; j < kBatch; ++j, first += stride) {
-        const bool present = j == 0 || first < route.end_sum;
+      for (int j = 0; j < kBatch; ++j, entry += tile_sums(1, 0)) {
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
-          add(sums.sides[side],
-              present ? Floats<kRows>::load(shared_array<float>(first + side * route.second_side)) : Floats<kRows>{});
+          add(sums.sides[side], j == 0 || entry < span.y ? Floats<kRows>::load(sides[side] + entry) : Floats<kRows>{});
         }
       }
-    } while (first < route.end_sum);
+    } while (entry < span.y);
     return sums;
   }
 
@@ -195,30 +179,32 @@ struct MatvecOutput : MatvecInput {
   }
 
   template <int kRows>
-  WAYRA_DEVICE void write(const Route& route, const Relay& relay) const {
-    const Row* rows = shared_array<Row>(route.row);
-    auto values =
-        linear.residual != nullptr ? Floats<kRows>::load(shared_array<float>(route.residual)) : Floats<kRows>{};
-    Sums<kRows> sums = sum_warps<kRows>(route);
+  WAYRA_DEVICE void write(const Output& output, int index, const Relay& relay) const {
+    const Target own = target();
+    const Row* rows = shared_array<Row>(rows_start) + output.row;
+    const int offset = offset_of(output);
+    auto values = linear.residual != nullptr ? Floats<kRows>::load(residuals() + index * kRows) : Floats<kRows>{};
+    Sums<kRows> sums = sum_warps<kRows>(output);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      sums.sides[0].at[i] *= rows[i].scales[0] * route.weight, sums.sides[1].at[i] *= rows[i].scales[1];
+      sums.sides[0].at[i] *= rows[i].scales[0] * own.weight, sums.sides[1].at[i] *= rows[i].scales[1];
     }
-    if (route.posts) {
+    float4* mailbox = own.mailbox + first_letter(index, (parts - 1) * letters);
+    if (own.posts) {
       // Each expert has a bias of its own.
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) sums.sides[0].at[i] += slots.count > 0 ? rows[i].biases[0] * route.weight : 0;
-      return post_sums(route.mailbox, sums);
+      for (int i = 0; i < kRows; ++i) sums.sides[0].at[i] += slots.count > 0 ? rows[i].biases[0] * own.weight : 0;
+      return post_sums(mailbox, sums);
     }
-    if (parts > 1) collect_sums(route.mailbox, sums);
+    if (parts > 1) collect_sums(mailbox, sums);
     const float norm = linear.norm.weight == nullptr ? 1 : rsqrtf(sums.squares * inverse_columns + linear.norm.epsilon);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      values.at[i] = combine(linear, sums.sides[0].at[i] * norm + rows[i].biases[0] * route.weight,
+      values.at[i] = combine(linear, sums.sides[0].at[i] * norm + rows[i].biases[0] * own.weight,
                              sums.sides[1].at[i] * norm + rows[i].biases[1], values.at[i]);
     }
-    if (relay.sends) send(route.relayed_place, values);
-    values.store(route.place);
+    if (relay.sends) send(own.relayed_place + offset, values);
+    values.store(own.place + offset);
   }
 };
 
