@@ -27,7 +27,7 @@ test_ops -dev opencl
 test_ops -dev vulkan
 "$wayra" ops test -dev cuda --large -p large
 
-python3 -m pytest -q tests/e2e/test_{models,encoders,placement,adapters}.py -k 'cuda or opencl or vulkan'
+python3 -m pytest -q tests/e2e/test_{models,encoders,placement,adapters,family_steps}.py -k 'cuda or opencl or vulkan'
 
 printf '%s\n' memcheck initcheck racecheck synccheck |
   xargs -P 4 -I{} compute-sanitizer --tool {} --error-exitcode 1 \

@@ -25,14 +25,35 @@ STEPS = {
     "deepseek-v2-lite": 13 + 3 * 18 + 4,
 }
 
+# Where CUDA's extras make them fewer.
+STEPS_ON_CUDA = {
+    "qwen35-9b": 3 * 5 + 6 + 4,
+    "qwen35-35b-a3b": 3 * 7 + 8 + 4,
+    "qwen3next-80b-a3b": 3 * 7 + 8 + 4,
+    "gemma4-e4b": 18 * 11 + 10,
+    "gemma4-26b-a4b": 6 * 10 + 6,
+    "gemma4-31b": 6 * 7 + 6,
+    "deepseek-v2-lite": 7 + 3 * 8 + 4,
+}
 
-@pytest.mark.parametrize("name", MODELS)
-def test_steps_of_a_token(name, wayra, tmp_path):
+
+def count_steps(name, flags, wayra, folder):
     model = MODELS[name]
     heads = {"heads": 2, "kv_heads": 2}
     shape = replace(model.shape, width=256, ffn=256, vocab=512, experts=min(model.shape.experts, 10), **heads)
     model = replace(model, shape=shape, expert_ffn=32, shared_ffn=model.shared_ffn and 64)
     model = replace(model, full_kv_heads=model.full_kv_heads and 1)
-    write(tmp_path / "model.gguf", shortened(model, 18 if model.borrowers else max(model.period, 4)), seed=0)
-    done = wayra("bench", "-m", tmp_path / "model.gguf", "-p", 0, "-n", 1, "-r", 1, "-dev", "cpu", "--profile")
-    assert int(re.search(r"(\d+) .* total", done.stdout + done.stderr)[1]) == STEPS[name]
+    write(folder / "model.gguf", shortened(model, 18 if model.borrowers else max(model.period, 4)), seed=0)
+    done = wayra("bench", "-m", folder / "model.gguf", "-p", 0, "-n", 1, "-r", 1, *flags, "--profile")
+    return int(re.search(r"(\d+) .* total", done.stdout + done.stderr)[1])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_steps_of_a_token(name, wayra, tmp_path):
+    assert count_steps(name, ["-dev", "cpu"], wayra, tmp_path) == STEPS[name]
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("name", STEPS_ON_CUDA)
+def test_steps_with_extras(name, device, wayra, tmp_path):
+    assert count_steps(name, device, wayra, tmp_path) == STEPS_ON_CUDA[name]
