@@ -55,12 +55,12 @@ bool can_receive(Launches launches, int index) {
 }
 
 // A short product needs memory no more and soon ends, and a short input is no burden.
-bool is_harmless_to_poll(const Traffic& sender, const Traffic& receiver) {
+bool is_harmless_to_poll(const Traffic& running, std::span<const float> input, const Traffic& receiver) {
   constexpr size_t kShortInput = 8192;
   constexpr size_t kFewWeights = 20'000'000;
   const size_t most_bytes = size_t{receiver.role == Role::attention ? 8U : 20U} << 20;
-  return sender.role != Role::attention && sender.weight_bytes <= most_bytes && sender.weight_count <= kFewWeights &&
-         sender.outputs[0].size() <= kShortInput;
+  return running.role != Role::attention && running.weight_bytes <= most_bytes && running.weight_count <= kFewWeights &&
+         input.size() <= kShortInput;
 }
 
 void connect(Launches launches, int index, bool has_logits, float* relay) {
@@ -91,7 +91,11 @@ void connect(Launches launches, int index, bool has_logits, float* relay) {
   }
 
   const std::span<const float> first = sender.traffic.outputs[0];
-  if (is_harmless_to_poll(sender.traffic, receiver.traffic) && !has_older_inputs &&
+  // After a sender without weights, the receiver is there while the launch before that runs.
+  int running = index - 1;
+  while (running > 0 && has_role(launches, running, Role::other) && launches[running]->traffic.logits.empty())
+    --running;
+  if (is_harmless_to_poll(launches[running]->traffic, first, receiver.traffic) && !has_older_inputs &&
       receiver.overlap.release != Release::at_input)
     return;
   receiver.overlap.watched = relay;
