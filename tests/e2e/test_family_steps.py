@@ -31,7 +31,7 @@ STEPS_ON_CUDA = {
     "qwen35-35b-a3b": 3 * 7 + 8 + 4,
     "qwen3next-80b-a3b": 3 * 7 + 8 + 4,
     "gemma4-e4b": 18 * 11 + 10,
-    "gemma4-26b-a4b": 6 * 10 + 6,
+    "gemma4-26b-a4b": 6 * 9 + 6,
     "gemma4-31b": 6 * 7 + 6,
     "deepseek-v2-lite": 7 + 3 * 8 + 4,
 }

@@ -245,7 +245,8 @@ void attention_gives_decode_tokens_the_bits_they_have_one_at_a_time(Catalog& cas
       const std::string name = fmt::format("{} rows from position {} have the bits of one at a time", rows, start);
       Recipe& recipe =
           cases.add("FLASH_ATTN_EXT", name, [=](Case& c) { decode_eight_tokens(c, start, rows); }, Phase::decode);
-      recipe.judge = Role::tested;
+      // By default the batch decides among how many blocks a GPU divides a long sequence.
+      recipe.role = recipe.judge = start > 1000 ? Role::deterministic : Role::tested;
       recipe.twin = [=](Case& c) { decode_eight_tokens(c, start, 1); };
     }
   }
