@@ -12,7 +12,7 @@ rows:
   decode   32 tokens, and Wayra's share of the memory bandwidth
   depth    32 tokens after 4,096
   streams  32 tokens in each of 8 sequences; needs llama-batched-bench beside each llama-bench
-  launch   a whole process that computes one token: its seconds and its peak resident memory
+  launch   a whole process that computes one token, and one that generates 8: their times, and the second's peak memory
   embed    a text of 512 through an encoder
 """
 
@@ -105,12 +105,22 @@ def as_flagged(program: Program) -> Figures:
     return figures
 
 
+def prompt_speed(program: Program, model: Path, *flags: str) -> float:
+    flags = ("-m", str(model), "-p", "512", "-n", "0", *flags)
+    if program.name != IK:
+        return program.speed(*flags)
+    # It warms up with one token, so its first prompt pays for touching its buffers.
+    repetitions, _ = take_values(program.flags, "-r", "--repetitions")
+    [row], _ = program.bench(*flags, "-r", str(int(repetitions[-1]) + 1 if repetitions else 2))
+    return float(statistics.median(row["samples_ts"][1:]))
+
+
 def prefill(program: Program, model: Path) -> Figures:
-    return {Test(model.name, "pp512"): program.speed("-m", str(model), "-p", "512", "-n", "0")}
+    return {Test(model.name, "pp512"): prompt_speed(program, model)}
 
 
 def embed(program: Program, model: Path) -> Figures:
-    return {Test(model.name, "embed512"): program.speed("-m", str(model), "-p", "512", "-n", "0", "-embd", "1")}
+    return {Test(model.name, "embed512"): prompt_speed(program, model, "-embd", "1")}
 
 
 def decode(program: Program, model: Path) -> Figures:
@@ -134,31 +144,24 @@ def streams(program: Program, model: Path) -> Figures:
         return {test: program.speed("-m", str(model), "-p", "0", "-n", "32", "-d", "16", "--streams", "8")}
     batched = Path(shutil.which(program.command[0]) or program.command[0]).with_name("llama-batched-bench")
     threads, _ = take_values(program.flags, "-t", "--threads")
-    flags = [
-        "-c",
-        "2048",
-        "-npp",
-        "16",
-        "-ntg",
-        "32",
-        "-npl",
-        "8",
-        "-ngl",
-        "0",
-        *(["-t", threads[0]] if threads else []),
-    ]
-    done = run([str(batched), "-m", str(model), *flags])
-    table = [re.findall(r"[^|]+", line) for line in (done.output + done.notes).splitlines() if line.count("|") == 11]
-    if not table:
-        sys.exit(f"{batched} printed no table")
-    return {test: float(table[-1][-3])}
+    # Its last line can be lost as it exits, so a row of one sequence follows.
+    sizes = ["-c", "2048", "-npp", "16", "-ntg", "32", "-npl", "8,1"]
+    done = run([str(batched), "-m", str(model), "-ngl", "0", *sizes, *(["-t", threads[0]] if threads else [])])
+    found = re.search(r"^\| +16 \| +32 \| +8 \|.*", done.output + done.notes, re.MULTILINE)
+    if not found:
+        sys.exit(f"{batched} printed no row for 8 sequences")
+    return {test: float(found[0].split("|")[-4])}
 
 
 def launch(program: Program, model: Path) -> Figures:
     cold = ["-w", "0"] if program.name == IK else ["--no-warmup"]
-    _, done = program.bench("-m", str(model), "-p", "1", "-n", "0", *cold)
-    memory = 100 * done.peak_bytes / model.stat().st_size
-    return {Test(model.name, "launch", "ms"): 1000 * done.seconds, Test(model.name, "resident", "% of file"): memory}
+    _, first = program.bench("-m", str(model), "-p", "1", "-n", "0", *cold)
+    _, more = program.bench("-m", str(model), "-p", "0", "-n", "8", *cold)
+    return {
+        Test(model.name, "launch", "ms"): 1000 * first.seconds,
+        Test(model.name, "launch + tg8", "ms"): 1000 * more.seconds,
+        Test(model.name, "resident", "% of file"): 100 * more.peak_bytes / model.stat().st_size,
+    }
 
 
 ROWS = {row.__name__: row for row in (prefill, decode, depth, streams, launch, embed)}

@@ -23,6 +23,8 @@ def time_wayra(program: Path, folder: Path, file: Path) -> tuple[float, list[int
 
 def time_package(folder: Path, file: Path) -> tuple[float, list[int]]:
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
     text = file.read_bytes().decode("utf-8-sig")
     start = time.process_time()
     [encoding] = tokenizer.encode_batch_fast([text])  # its fastest way: no offsets are tracked
