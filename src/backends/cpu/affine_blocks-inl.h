@@ -27,17 +27,7 @@ HWY_INLINE float quantize_activations(const float* x, float least_step, Activati
   const auto largest = std::bit_cast<float>(hn::ReduceMax(kI32, top));
   const float most = largest < kMost * least_step ? static_cast<float>(static_cast<int>(largest / least_step)) : kMost;
   const float inverse = most / largest;
-  const Floats factor = hn::Set(kF32, std::isfinite(inverse) ? inverse : 0);
-  const auto round = [&](int i) HWY_ATTR { return hn::NearestInt(hn::Mul(hn::LoadU(kF32, x + i), factor)); };
-  const hn::Rebind<Activation, decltype(kI16)> narrow;
-  for (int i = 0; i < kCount; i += 2 * kLanes) {
-    const Shorts words = hn::OrderedDemote2To(kI16, round(i), round(i + kLanes));
-    if constexpr (sizeof(Activation) == 1) {
-      hn::StoreU(hn::DemoteTo(narrow, words), narrow, codes + i);
-    } else {
-      hn::StoreU(words, narrow, codes + i);
-    }
-  }
+  round_activations<kCount>(x, hn::Set(kF32, std::isfinite(inverse) ? inverse : 0), codes);
   return std::isfinite(largest) ? largest / most : NAN;
 }
 
@@ -229,7 +219,7 @@ struct AffineBlocks {
     }
     WAYRA_UNROLL for (int i = 0; i < Dot::kChainQuads; ++i) {
       Bytes codes[2] = {block.codes(run, first_quad + i, 0), block.codes(run, first_quad + i, 1)};
-      if constexpr (Dot::kOwnSteps) pin(codes[0], codes[1]);
+      pin(codes[0], codes[1]);
       WAYRA_UNROLL for (int token = 0; token < kTokens; ++token) {
         Dot::add(sums[token], codes, broadcast_word(inputs[token].codes + first + i * kQuad));
         pin(sums[token][0], sums[token][1]);
@@ -254,7 +244,7 @@ struct AffineBlocks {
           total = hn::Add(total, Dot::finish(sums[token][half], factor));
         }
       }
-      if constexpr (Dot::kOwnSteps) pin(totals[token][0], totals[token][1]);
+      pin(totals[token][0], totals[token][1]);
     }
   }
 

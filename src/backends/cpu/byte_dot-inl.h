@@ -21,6 +21,20 @@ struct PairSums {
 
 constexpr int kMaxActivation = 127;
 
+template <int kCount, class Activation>
+HWY_INLINE void round_activations(const float* x, Floats factor, Activation* codes) {
+  const auto round = [&](int i) HWY_ATTR { return hn::NearestInt(hn::Mul(hn::LoadU(kF32, x + i), factor)); };
+  const hn::Rebind<Activation, decltype(kI16)> narrow;
+  for (int i = 0; i < kCount; i += 2 * kLanes) {
+    const Shorts words = hn::OrderedDemote2To(kI16, round(i), round(i + kLanes));
+    if constexpr (sizeof(Activation) == 1) {
+      hn::StoreU(hn::DemoteTo(narrow, words), narrow, codes + i);
+    } else {
+      hn::StoreU(words, narrow, codes + i);
+    }
+  }
+}
+
 template <int kCount>
 HWY_INLINE PairSums sum_pairs(const int8_t* codes) {
   const hn::Full128<int16_t> shorts;

@@ -79,11 +79,7 @@ struct OwnSteps {
           hn::Clamp(hn::Ceil(hn::Mul(finest[chain], inverse)), hn::Set(kF32, 1), hn::Set(kF32, kMostStep));
       const Ints whole = hn::ConvertInRangeTo(kI32, step);
       steps[chain] = {static_cast<int16_t>(hn::GetLane(whole)), static_cast<int16_t>(hn::ExtractLane(whole, 2))};
-      const Floats factor = hn::Div(inverse, step);
-      const hn::Rebind<int8_t, decltype(kI32)> narrow;
-      for (int i = chain * kChain; i < (chain + 1) * kChain; i += kLanes) {
-        hn::StoreU(hn::DemoteTo(narrow, hn::NearestInt(hn::Mul(hn::LoadU(kF32, x + i), factor))), narrow, codes + i);
-      }
+      round_activations<kChain>(x + chain * kChain, hn::Div(inverse, step), codes + chain * kChain);
     }
     return scale + hn::ReduceSum(kF32, faults);
   }

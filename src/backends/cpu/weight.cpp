@@ -15,7 +15,7 @@ namespace wayra::cpu {
 namespace {
 
 // The file's pages are dropped after each batch, so two copies of at most this much are resident.
-constexpr int64_t kBatchBytes = 32 << 20;
+constexpr int64_t kBatchBytes = 8 << 20;
 constexpr int64_t kTaskBytes = 256 << 10;
 
 std::atomic<size_t> unfilled_bytes = 0;
