@@ -20,7 +20,9 @@ bool has_ended(const Event& event) {
 struct Transfers::Stage {
   ~Stage() {
     if (cl_event event = copied.get()) clWaitForEvents(1, &event);
-    if (pinned && data != nullptr) clEnqueueUnmapMemObject(queue.get(), pinned.get(), data, 0, nullptr, nullptr);
+    if (!pinned || data == nullptr) return;
+    clEnqueueUnmapMemObject(queue.get(), pinned.get(), data, 0, nullptr, nullptr);
+    clFinish(queue.get());  // or a driver's thread may still be at it while the process exits
   }
 
   Queue queue;
