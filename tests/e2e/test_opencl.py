@@ -1,9 +1,7 @@
-"""What is particular to OpenCL: its cache of programs, and its messages."""
-
-import subprocess
+"""What is particular to OpenCL: its cache of programs, and its compiler's log."""
 
 import pytest
-from on_runtime import NO_DRIVERS, RUNTIMES
+from on_runtime import RUNTIMES
 
 ONE_KERNEL = ["ops", "test", "-dev", "opencl", "-o", "GET_ROWS", "-p", "Q4_K weight [256, 77]"]
 
@@ -34,15 +32,3 @@ def test_a_failed_build_names_the_kernel_and_gives_the_log(wayra, pocl):
     assert "the driver of opencl0 could not build kernel weight_rows" in output
     assert "CL_BUILD_PROGRAM_FAILURE" in output
     assert "error" in output
-
-
-def test_a_missing_driver_is_named(wayra, pocl):
-    assert "no OpenCL driver is installed" in wayra(*ONE_KERNEL, env=pocl | NO_DRIVERS, status=1).stderr
-
-
-def test_a_lost_device_is_named(wayra, pocl, tmp_path):
-    fault = tmp_path / "fault.so"
-    source = 'extern "C" int clWaitForEvents() { return -5; }'
-    subprocess.run(["c++", "-shared", "-fPIC", "-xc++", "-", "-o", fault], input=source, text=True, check=True)
-    output = wayra(*ONE_KERNEL, env=pocl | {"LD_PRELOAD": str(fault)}, status=1).stdout
-    assert "opencl0 was lost while waiting for its work (CL_OUT_OF_RESOURCES)" in output

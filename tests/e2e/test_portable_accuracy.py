@@ -1,4 +1,4 @@
-"""A real chat model on each portable device, against the accuracy bound."""
+"""Whole models on each portable device: a real one against the accuracy bound, and each family against transformers."""
 
 import functools
 import json
@@ -9,21 +9,21 @@ import shutil
 import numpy as np
 import pytest
 from accuracy import BOUND, SAMPLE_TEXT, make_baseline
-from on_runtime import RUNTIMES
+from model_variants import VARIANTS
+from software_gpus import GPUS, Gpu
+from test_models import ONE_OF_EACH, TOKENS, checkpoint, logits, relative_error  # noqa: F401
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 208  # its second half is scored, and llama-perplexity gives statistics from 100 predictions
 GENERATED = 8  # of those, fed as decode steps
 SHORT_CONTEXT = 32  # for the drivers that take a second for a few tokens
 
-# A runtime of None is the machine's own GPU.
 TARGETS = {
-    "pocl": ("pocl", "opencl", 0),
-    "intel": ("intel", "opencl", 0),
-    "lavapipe": ("lavapipe", "vulkan", 0),
-    **{f"sycl{width}": ("emulated", "sycl", width) for width in (16, 32, 64)},
-    **{f"{name}_gpu": (None, name, 0) for name in ("opencl", "vulkan", "sycl")},
+    **GPUS,
+    "intel": Gpu("intel", "opencl"),
+    "small_buffers": Gpu("pocl", "opencl", limits=f"BUFFER_BYTES={24 << 20}"),  # the embeddings take 29 MiB
 }
+HARDWARE = ["opencl", "vulkan", "sycl"]
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +43,10 @@ def log_probabilities(wayra, baseline, tmp_path_factory):
         tokens = text[: context - 1]
         data = ["--model", model, "--tokens", ",".join(map(str, tokens)), "--output", output]
         wayra(*data, "--first-output", context // 2, "--threads", 1, *flags, program="logits_driver", env=env)
-        logits = np.fromfile(output, np.float32).reshape(len(tokens) - context // 2, -1).astype(np.float64)
+        found = np.fromfile(output, np.float32).reshape(len(tokens) - context // 2, -1).astype(np.float64)
         output.unlink()
-        logits -= logits.max(axis=1, keepdims=True)
-        return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        found -= found.max(axis=1, keepdims=True)
+        return found - np.log(np.exp(found).sum(axis=1, keepdims=True))
 
     return run
 
@@ -56,17 +56,17 @@ def exact(baseline, log_probabilities):
     return functools.cache(lambda context: log_probabilities(baseline.expanded, context, "--device", "cpu"))
 
 
-@pytest.fixture(params=TARGETS)
-def target(request, wayra):
+@pytest.fixture(params=[*TARGETS, *HARDWARE])
+def target(request, wayra, bin_dir):
     """The environment and the flags that reach a device, and the context to run on it."""
-    runtime, device, width = TARGETS[request.param]
-    environment = RUNTIMES[runtime].environment() if runtime else None
-    listed = re.search(rf"^{device}0 .*", wayra("devices", env=environment).stdout, re.MULTILINE)
-    if not listed or (not runtime and "software" in listed[0]):
-        assert not (runtime and os.environ.get("WAYRA_REQUIRE_DRIVERS")), f"{runtime} gives no {device} device"
-        pytest.skip(f"there is no such {device} device")
-    context = CONTEXT if runtime in (None, "pocl") or os.environ.get("WAYRA_ALL_OPS") else SHORT_CONTEXT
-    return environment, ["--device", device, "--subgroup-width", width], context
+    if gpu := TARGETS.get(request.param):
+        gpu.need(bin_dir)
+        is_whole = request.param == "pocl" or os.environ.get("WAYRA_ALL_OPS")
+        return gpu.environment(bin_dir), gpu.flags(), CONTEXT if is_whole else SHORT_CONTEXT
+    listed = re.search(rf"^{request.param}0 .*", wayra("devices").stdout, re.MULTILINE)
+    if not listed or "software" in listed[0]:
+        pytest.skip(f"there is no {request.param} GPU")
+    return None, ["--device", request.param], CONTEXT
 
 
 # The driver plans for one device, so a step that it declined would be an error.
@@ -77,3 +77,15 @@ def test_a_chat_model_is_within_the_accuracy_bound(target, baseline, exact, log_
     divergences = (np.exp(exact(context)) * (exact(context) - found)).sum(axis=1)
     assert divergences[:-GENERATED].mean() <= BOUND * baseline.peer
     assert divergences[-GENERATED:].mean() <= BOUND * baseline.peer
+
+
+# SYCL's runtime keeps no compiled kernels, so each family takes one of its widths.
+@pytest.mark.parametrize("name", ["pocl", "least", "lavapipe", "sycl"])
+@pytest.mark.parametrize("variant", VARIANTS if os.environ.get("WAYRA_ALL_OPS") else ONE_OF_EACH)
+def test_each_family_matches_transformers(variant, name, checkpoint, logits, bin_dir, monkeypatch):  # noqa: F811
+    gpu = GPUS[name if name != "sycl" else f"sycl{16 << sum(variant.encode()) % 3}"]
+    gpu.need(bin_dir)
+    folder, expected = checkpoint(variant)
+    for variable, value in gpu.environment(bin_dir).items():
+        monkeypatch.setenv(variable, value)
+    assert relative_error(logits(folder, TOKENS, gpu.flags(), schedule=(80, 3, 130)), expected[130:]) < 1e-4

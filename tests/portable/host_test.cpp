@@ -54,14 +54,14 @@ TEST(PortableDevice, TakesGroupsOfOneThreadButNotTooLittleSharedMemory) {
 }
 
 TEST(PortableDevice, CutsAWeightThatOneBufferCannotHold) {
-  const auto device = idle_device({.max_allocation = 1024});
-  const Shape shape{32, 40};
+  const auto device = idle_device({.max_allocation = 1280});
+  const Shape shape{32, 24};
   const std::vector<std::byte> bytes(byte_size(Type::Q8_0, shape));
   const auto weight = device->load_weight({"weight", Type::Q8_0, shape, bytes});
   std::vector<std::pair<int64_t, int64_t>> cuts;
   for (const auto& [rows, first_row] : parts_of({Layout::dense(Type::Q8_0, shape), weight.get()}))
     cuts.emplace_back(first_row, rows.shape[1]);
-  EXPECT_EQ(cuts, (decltype(cuts){{0, 16}, {16, 16}, {32, 8}}));
+  EXPECT_EQ(cuts, (decltype(cuts){{0, 16}, {16, 8}}));
 }
 
 TEST(Launch, FindsNestedAddressesAndNullsTheUnsetOnes) {
