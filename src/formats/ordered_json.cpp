@@ -1,6 +1,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/keyed_hash.h"
 #include "base/printable.h"
 #include "formats/json.h"
 
@@ -36,7 +37,7 @@ class Builder final : public Json::json_sax_t {
     Level level = close();
     Json::object_t object;
     object.reserve(level.keys.size());
-    std::unordered_map<std::string_view, std::ptrdiff_t> places;
+    std::unordered_map<std::string_view, std::ptrdiff_t, KeyedHash> places;
     for (size_t i = 0; i < level.keys.size(); ++i) {
       const auto [place, is_new] = places.try_emplace(level.keys[i], std::ssize(object));
       if (is_new) object.emplace_back(level.keys[i], nullptr);

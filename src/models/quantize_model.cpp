@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "base/keyed_hash.h"
 #include "base/mapped_file.h"
 #include "base/portable.h"
 #include "base/printable.h"
@@ -61,7 +62,7 @@ void write_tensor(const HostTensor& tensor, const TensorPlan& plan, ThreadPool& 
 }
 
 void assign_importance(const ModelFile& model, const ModelFile& imatrix, std::vector<TensorPlan>& plans) {
-  std::unordered_map<std::string_view, const HostTensor*> entries;
+  std::unordered_map<std::string_view, const HostTensor*, KeyedHash> entries;
   for (const HostTensor& entry : imatrix.tensors) entries[entry.name] = &entry;
   bool any = false;
   for (size_t index = 0; index < plans.size(); ++index) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/keyed_hash.h"
 #include "base/printable.h"
 #include "text/tokenizer/unicode.h"
 #include "text/utf8_stream.h"
@@ -108,6 +109,7 @@ class Parser {
   }
 
   int32_t character() {
+    if (at_.take("\r\n")) return '\n';  // however the file was saved
     if (!at_.take("\\")) return at_.take_character();
     if (at_.take("x")) return at_.take_hex(2);
     if (at_.take("u")) return at_.take_hex(4);
@@ -186,7 +188,7 @@ class Parser {
   Cursor at_;
   const TokenTrie& vocabulary_;
   NetworkBuilder builder_;
-  std::unordered_map<std::string_view, int32_t> rules_;
+  std::unordered_map<std::string_view, int32_t, KeyedHash> rules_;
   std::vector<Range> named_tokens_;
 };
 

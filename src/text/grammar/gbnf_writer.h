@@ -4,6 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "base/keyed_hash.h"
 #include "text/grammar/character_set.h"
 #include "text/grammar/cursor.h"
 
@@ -31,7 +32,7 @@ class GbnfWriter {
 
  private:
   std::string text_;
-  std::unordered_map<std::string, std::string> names_, texts_without_;
+  std::unordered_map<std::string, std::string, KeyedHash> names_, texts_without_;
   size_t count_ = 0;
 };
 

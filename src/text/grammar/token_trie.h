@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/keyed_hash.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace wayra::grammar {
@@ -26,7 +27,7 @@ struct TokenTrie {
   const Tokenizer& tokenizer;
   std::vector<Node> nodes;  // each is followed by its subtree
   size_t longest = 0;
-  std::unordered_map<std::string_view, TokenId> controls;
+  std::unordered_map<std::string_view, TokenId, KeyedHash> controls;
 };
 
 }  // namespace wayra::grammar

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/keyed_hash.h"
 #include "text/jinja/limits.h"
 
 namespace wayra::jinja {
@@ -28,12 +29,12 @@ bool matches(const Value& value, const Value& key) { return equal(value, key); }
 
 size_t hash(std::string_view key) {
   Budget::spend_scan(key.size());
-  return std::hash<std::string_view>{}(key);
+  return keyed_hash(key);
 }
 
 size_t hash(const Value& key) {
   if (key.is(Kind::string)) return hash(key.text().view());
-  return key.is_number() ? std::hash<double>{}(key.real()) : 0;
+  return key.is_number() ? keyed_hash(std::hash<double>{}(key.real())) : 0;
 }
 
 void require_hashable(const Value& key) {

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/keyed_hash.h"
+
 namespace wayra::tokenizer {
 
 // A hash table from two 32-bit numbers to a small value, in one allocation: a vocabulary has up to a million merges.
@@ -37,8 +39,8 @@ class PairTable {
 
   static uint64_t pack(uint32_t first, uint32_t second) { return uint64_t{first} << 32 | second; }
 
-  // Fibonacci hashing, scaled to the table.
-  size_t home(uint64_t key) const { return (key * 0x9E3779B97F4A7C15 >> 32) * slots_.size() >> 32; }
+  // Scaled to the table.
+  size_t home(uint64_t key) const { return (keyed_hash(key) >> 32) * slots_.size() >> 32; }
 
   size_t position(uint64_t key) const {
     size_t index = home(key);

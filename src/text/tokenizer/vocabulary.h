@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/keyed_hash.h"
 #include "formats/metadata.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -64,7 +65,7 @@ class Vocabulary {
     TokenId token = kNoToken;
   };
 
-  static uint32_t hash(std::string_view text) { return static_cast<uint32_t>(std::hash<std::string_view>{}(text)); }
+  static uint32_t hash(std::string_view text) { return static_cast<uint32_t>(keyed_hash(text)); }
   size_t position(std::string_view text, uint32_t text_hash) const;
   void build_index(std::span<const Slot> entries);
   TokenId checked(int64_t token, const char* key) const;
