@@ -7,11 +7,13 @@
 namespace wayra {
 namespace {
 
-constexpr size_t kMaxJsonFileBytes = size_t{128} << 20;
+// A value takes up to 150 bytes of memory for two of text. The largest real tokenizer.json has two million.
+constexpr size_t kMaxFileValues = size_t{1} << 23;
 
-// The library's parser has no limit of its own, and its callbacks make it quadratic.
-bool nests_too_deeply(std::string_view text) {
+// The library's parser has no limits of its own, and its callbacks make it quadratic.
+void check_limits(std::string_view text, std::string_view source) {
   int64_t depth = 0;
+  size_t values = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size() && depth <= kMaxJsonDepth; ++i) {
     const char letter = text[i];
@@ -20,16 +22,19 @@ bool nests_too_deeply(std::string_view text) {
     } else if (in_string) {
       i += letter == '\\';
     } else {
-      depth += (letter == '[' || letter == '{') - (letter == ']' || letter == '}');
+      const bool opens = letter == '[' || letter == '{';
+      depth += opens - (letter == ']' || letter == '}');
+      values += opens || letter == ',';
     }
   }
-  return depth > kMaxJsonDepth;
+  require(depth <= kMaxJsonDepth, "{} nests deeper than the limit of {} levels", source, kMaxJsonDepth);
+  require(values <= kMaxFileValues, "{} has more than the limit of {} values", source, kMaxFileValues);
 }
 
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text, std::string_view source) {
-  require(!nests_too_deeply(text), "{} nests deeper than the limit of {} levels", source, kMaxJsonDepth);
+  check_limits(text, source);
   try {
     return nlohmann::json::parse(text);
   } catch (const nlohmann::json::exception& error) {
@@ -38,9 +43,7 @@ nlohmann::json parse_json(std::string_view text, std::string_view source) {
 }
 
 nlohmann::json read_json_file(const std::filesystem::path& path) {
-  // A pipe in a model's folder would block the reader for ever.
-  require(!std::filesystem::is_other(path), "{} is not a regular file", path.native());
-  return parse_json(read_text_file(path, kMaxJsonFileBytes), path.native());
+  return parse_json(read_model_text(path), path.native());
 }
 
 }  // namespace wayra

@@ -25,6 +25,10 @@ using Json = nlohmann::ordered_json;
 constexpr std::array<std::string_view, 8> kStandardRoles = {"system", "developer", "user",    "assistant",
                                                             "tool",   "function",  "ipython", "observation"};
 
+// Tokenizing the output can take 40 times its size, so a short request must not yield a long one.
+constexpr size_t kBaseOutputBytes = 2 * jinja::kMaxSourceBytes;
+constexpr size_t kOutputPerInputByte = 16;
+
 Value import_messages(Importer& importer, const Json& json) {
   require(json.is_array(), "messages must be an array, not {}", json.type_name());
   std::vector<Value> imported;
@@ -90,7 +94,11 @@ PromptText ChatTemplate::render(const Json& messages, const ChatOptions& options
   set_default(variables, "eos_token", Text::literal(eos_token_));
   try {
     const jinja::Budget budget(importer.bytes());
-    return jinja::render(*template_, variables, options.clock).spans();
+    const Text output = jinja::render(*template_, variables, options.clock);
+    const size_t limit = kBaseOutputBytes + kOutputPerInputByte * importer.bytes();
+    require(output.size() <= limit, "the output has {} bytes; for these messages the limit is {}", output.size(),
+            limit);
+    return output.spans();
   } catch (const Error& error) {
     fail_in_template(error);
   }

@@ -142,9 +142,10 @@ class Evaluator {
     } else if (target.syntax == Syntax::attribute) {
       child(target, 0).name_space().set(target.value, std::move(value));
     } else {
-      const std::vector<Value> items = iterate(value).items();
+      const List items = iterate(value);
       require(items.size() == target.children.size(), "cannot unpack {} values into {} names", items.size(),
               target.children.size());
+      Budget::spend_steps(items.size());
       for (size_t i = 0; i < items.size(); ++i) assign(*target.children[i], items[i]);
     }
   }
@@ -260,7 +261,9 @@ class Evaluator {
       if (argument->syntax == Syntax::keyword) {
         arguments.named.set(argument->value, child(*argument, 0));
       } else if (argument->syntax == Syntax::spread) {
-        for (const Value& item : iterate(child(*argument, 0)).items()) arguments.positional.push_back(item);
+        const List spread = iterate(child(*argument, 0));
+        Budget::spend_memory(spread.size() * sizeof(Value));
+        for (const Value& item : spread.items()) arguments.positional.push_back(item);
       } else if (argument->syntax == Syntax::spread_by_name) {
         const Value source = child(*argument, 0);
         for (const auto& [key, value] : source.dict().entries()) arguments.named.set(key.text(), value);

@@ -125,6 +125,7 @@ Value map(const Value& self, const Arguments& arguments) {
   // map('map', 'map', ...) recurses once for each name.
   check_depth(static_cast<int>(arguments.positional.size()), kMaxNesting);
   std::vector<Value> items = iterate(self).items();
+  Budget::spend_memory(items.size() * sizeof(Value));  // each level of that recursion holds a copy
   for (Value& item : items) item = call_filter(arguments[0].text().view(), item, arguments_from(arguments, 1));
   return generator(std::move(items));
 }

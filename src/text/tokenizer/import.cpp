@@ -1,6 +1,7 @@
 #include "text/tokenizer/import.h"
 
 #include <algorithm>
+#include <charconv>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/keyed_hash.h"
 #include "base/printable.h"
 #include "base/text_file.h"
 #include "formats/json.h"
@@ -39,6 +41,18 @@ std::string text(const json& object, const char* name, const char* fallback = ""
   return value.is_null() ? fallback : value.get<std::string>();
 }
 
+int64_t id_from(const json& value) {
+  require(value.is_number_integer(), "a token's id must be a whole number, not this {}", value.type_name());
+  return value.get<int64_t>();
+}
+
+int64_t id_from_key(std::string_view key) {
+  int64_t id = 0;
+  const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+  if (error != std::errc() || end != key.data() + key.size()) fail("'{}' is not a token's id", printable(key));
+  return id;
+}
+
 // The steps of a normalizer, a pre-tokenizer or a post-processor, with sequences flattened.
 std::vector<const json*> steps_of(const json& stage, const char* list_name) {
   if (stage.is_null()) return {};
@@ -47,6 +61,8 @@ std::vector<const json*> steps_of(const json& stage, const char* list_name) {
   for (const json& part : stage.at(list_name)) {
     for (const json* step : steps_of(part, list_name)) steps.push_back(step);
   }
+  constexpr size_t kMaxSteps = 64;  // some search the whole vocabulary
+  require(steps.size() <= kMaxSteps, "there are {} {}; the limit is {}", steps.size(), list_name, kMaxSteps);
   return steps;
 }
 
@@ -165,7 +181,7 @@ class Importer {
     const json& vocabulary = member(model_, "vocab");
     require(vocabulary.is_object() && !vocabulary.empty(), "model.vocab is not a table of tokens and their ids");
     for (const auto& [spelled, id] : vocabulary.get_ref<const json::object_t&>()) {
-      place(id.get<int64_t>(), spelled, TokenKind::kNormal);
+      place(id_from(id), spelled, TokenKind::kNormal);
     }
     require(rows <= kMaxTokens, "the model has embeddings for {} tokens; the limit is {}", rows, kMaxTokens);
     require(rows == 0 || std::ssize(tokens_) <= rows, "it has {} tokens, but the model has embeddings for {}",
@@ -190,9 +206,9 @@ class Importer {
       if (flag(token, "lstrip")) strip_before.push_back(static_cast<int32_t>(id));
       if (flag(token, "rstrip")) strip_after.push_back(static_cast<int32_t>(id));
     };
-    for (const json& token : member(definition_, "added_tokens")) add(token.at("id").get<int64_t>(), token);
+    for (const json& token : member(definition_, "added_tokens")) add(id_from(token.at("id")), token);
     for (const auto& entry : member(settings_, "added_tokens_decoder").items()) {
-      const auto id = json::parse(entry.key()).get<int64_t>();
+      const int64_t id = id_from_key(entry.key());
       if (!is_id(id) || kinds_[id] == TokenKind::kUnused) add(id, entry.value());
     }
     if (!strip_before.empty()) metadata_.set(keys::kStripBefore, std::move(strip_before));
@@ -212,13 +228,16 @@ class Importer {
   // The tokens that have a role such as "eos", the main one first.
   std::vector<uint32_t> ids_with_role(const std::string& role) const {
     std::vector<uint32_t> ids;
-    if (const auto id = id_of(member(settings_, (role + "_token").c_str()))) ids.push_back(*id);
+    std::vector<bool> listed(tokens_.size());
+    const auto add = [&](int64_t id) {
+      if (!is_id(id) || listed[id]) return;
+      listed[id] = true;
+      ids.push_back(static_cast<uint32_t>(id));
+    };
+    if (const auto id = id_of(member(settings_, (role + "_token").c_str()))) add(*id);
     for (const json* source : {&generation_, &config_}) {
       // A loop over a lone number visits it, and one over null visits nothing.
-      for (const json& value : member(*source, (role + "_token_id").c_str())) {
-        const auto id = value.get<int64_t>();
-        if (is_id(id) && std::ranges::find(ids, id) == ids.end()) ids.push_back(static_cast<uint32_t>(id));
-      }
+      for (const json& value : member(*source, (role + "_token_id").c_str())) add(id_from(value));
     }
     return ids;
   }
@@ -272,7 +291,7 @@ class Importer {
     const json apart = read_if_present(folder_ / "chat_template.json");
     const json& listed = member(member(settings_, "chat_template").is_null() ? apart : settings_, "chat_template");
     if (std::filesystem::exists(folder_ / "chat_template.jinja")) {
-      metadata_.set(key, read_text_file(folder_ / "chat_template.jinja"));
+      metadata_.set(key, read_model_text(folder_ / "chat_template.jinja"));
     } else if (listed.is_string()) {
       metadata_.set(key, listed.get<std::string>());
     } else {
@@ -375,7 +394,7 @@ class Importer {
 
   // llama.cpp merges by score, so each token scores by the first merge that makes it.
   std::vector<float> scores_from(const std::vector<std::string>& merges) const {
-    std::unordered_map<std::string, size_t> ranks;
+    std::unordered_map<std::string, size_t, KeyedHash> ranks;
     for (size_t rank = 0; rank < merges.size(); ++rank) ranks.emplace(replace_all(merges[rank], " ", ""), rank);
     std::vector<float> scores(tokens_.size());
     std::ranges::transform(tokens_, scores.begin(), [&](const std::string& token) {
@@ -427,7 +446,7 @@ void import_tokenizer(const std::filesystem::path& folder, int64_t vocabulary_ro
   try {
     importer.run(vocabulary_rows);
   } catch (const json::exception& error) {
-    fail("{}: tokenizer.json or its configuration is malformed: {}", folder.string(), error.what());
+    fail("{}: tokenizer.json or its configuration is malformed: {}", folder.string(), printable(error.what()));
   } catch (const Error& error) {
     fail("{}: {}", (folder / "tokenizer.json").string(), error.what());
   }

@@ -12,6 +12,8 @@ namespace {
 
 // Real vocabularies have at most 200 KiB, and the trie takes about 50 times as much.
 constexpr size_t kMaxSpecialBytes = size_t{8} << 20;
+// Each byte of a text may start a near match of this length. Real ones stay below 100.
+constexpr size_t kMaxOneSpecialBytes = 512;
 
 // Phi-3's files do not record that its markers swallow the whitespace after them; only the name tells.
 bool is_phi3(const Metadata& metadata) {
@@ -34,6 +36,8 @@ SpecialTokens::SpecialTokens(const Metadata& metadata, const Vocabulary& vocabul
   for (TokenId token = 0; token < vocabulary.size(); ++token) {
     const bool special = vocabulary.is_control(token) || vocabulary.kind(token) == TokenKind::kUserDefined;
     if (!special || spellings[token].empty()) continue;
+    require(spellings[token].size() <= kMaxOneSpecialBytes, "{}: special token {} has {} bytes; the limit is {}",
+            keys::kTokens, token, spellings[token].size(), kMaxOneSpecialBytes);
     tokens.push_back(token);
     total_bytes += spellings[token].size();
   }
