@@ -1,5 +1,6 @@
 #include "models/parts.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -116,7 +117,10 @@ std::vector<layer::Projection> Parts::split_projection(const std::string& name, 
 int Parts::window(int block, const AttentionForm& form) {
   if (!causal_) return 0;
   constexpr std::string_view kPattern = "attention.sliding_window_pattern";
-  const int64_t size = settings_.choice("attention.sliding_window", kMaxContext + 1, form.default_window);
+  // No sequence is longer than this, so a wider window means the same, and would overflow an int of pages or positions.
+  constexpr int64_t kWidest = 1 << 30;
+  const int64_t size =
+      std::min(settings_.choice("attention.sliding_window", kMaxContext + 1, form.default_window), kWidest);
   return settings_.is_in_pattern(block, kPattern, kPattern, form.window_period) ? static_cast<int>(size) : 0;
 }
 

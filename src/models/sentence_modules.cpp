@@ -52,9 +52,11 @@ std::optional<SentenceModules> read_sentence_modules(const std::filesystem::path
   if (!std::filesystem::exists(folder / "modules.json")) return std::nullopt;
   require_no_extra_lowering(folder);
   SentenceModules modules;
+  bool pooled = false;
   for (const Config& module : Config::list(folder, "modules.json")) {
     const std::string type = module.text("type");
     if (type.ends_with(".Pooling")) {
+      require(!std::exchange(pooled, true), "modules.json lists several poolings, which is not implemented");
       modules.pooling = read_pooling(folder, module.text("path"));
     } else if (type.ends_with(".Normalize")) {
       modules.normalized = true;
