@@ -17,7 +17,7 @@ struct EncoderInput {
 
 // In both, no text can spell a control token. Any thread may call them.
 EncoderInput text_input(const Tokenizer& tokenizer, std::string_view text);  // [CLS] text [SEP]
-// [CLS] query [SEP] document [SEP]
-EncoderInput pair_input(const Tokenizer& tokenizer, std::string_view query, std::string_view document);
+// [CLS] query [SEP] document [SEP], from the query's text_input, which may serve many documents.
+EncoderInput pair_input(const Tokenizer& tokenizer, const EncoderInput& query, std::string_view document);
 
 }  // namespace wayra

@@ -101,8 +101,9 @@ Embeddings embed(const Call& call, const Field& input, bool allow_unpooled) {
 Scores score(const Call& call, const Field& query, const std::vector<Field>& documents) {
   Embedder& embedder = embedder_of(call.model, true);
   Inputs inputs(call);
+  const EncoderInput first = text_input(call.model.tokenizer, query.text());
   for (const Field& document : documents) {
-    inputs.add(pair_input(call.model.tokenizer, query.text(), document.text()), document);
+    inputs.add(pair_input(call.model.tokenizer, first, document.text()), document);
   }
   return {inputs.run<float>([&](auto some) { return embedder.score(some); }), inputs.tokens()};
 }

@@ -26,7 +26,7 @@ EncoderInput parse(const std::string& line, bool ids, const Tokenizer& tokenizer
   if (ids) return {{std::istream_iterator<int32_t>(words), {}}};
   const size_t tab = line.find('\t');
   if (tab == std::string::npos) return text_input(tokenizer, line);
-  return pair_input(tokenizer, line.substr(0, tab), line.substr(tab + 1));
+  return pair_input(tokenizer, text_input(tokenizer, line.substr(0, tab)), line.substr(tab + 1));
 }
 
 void print_results(const Job& job) {
