@@ -31,10 +31,13 @@ struct Route {
   std::string_view other_path;
 };
 
+constexpr std::string_view kOneModel = "/v1/models/";  // and its name
+
 constexpr Route kRoutes[] = {
     {"GET", "/health", health, "/v1/health"},
     {"GET", "/metrics", metrics},
     {"GET", "/v1/models", openai_models, "/models"},
+    {"GET", kOneModel, openai_model},
     {"POST", "/v1/chat/completions", openai_chat, "/chat/completions"},
     {"POST", "/v1/completions", openai_completions},
     {"POST", "/v1/responses", openai_responses, "/responses"},
@@ -59,6 +62,7 @@ constexpr Route kRoutes[] = {
 };
 
 const Route& find_route(std::string_view method, std::string_view path) {
+  if (path.starts_with(kOneModel)) path = kOneModel;
   for (const Route& route : kRoutes) {
     if (path.empty() || (path != route.path && path != route.other_path)) continue;
     if (method == route.method) return route;

@@ -16,7 +16,7 @@ struct Call {
 // Each throws if it refuses the call. The stream of a response does not use the call's body.
 using Endpoint = HttpResponse(const Call&);
 
-Endpoint openai_chat, openai_completions, openai_responses, openai_models, openai_embeddings, rerank;
+Endpoint openai_chat, openai_completions, openai_responses, openai_models, openai_model, openai_embeddings, rerank;
 Endpoint anthropic_messages, anthropic_count_tokens;
 Endpoint llama_completion, llama_embedding, llama_tokenize, llama_detokenize, llama_apply_template, llama_props;
 Endpoint ollama_chat, ollama_generate, ollama_embed, ollama_embeddings, ollama_version, ollama_tags, ollama_show;

@@ -144,6 +144,7 @@ def test_responses_tool_round_trip(gpt, stream, round_trip_tokens):
 
 def test_openai_models_and_errors(gpt):
     assert [model.id for model in gpt.models.list()] == ["scripted.gguf"]
+    assert gpt.models.retrieve("scripted.gguf").id == "scripted.gguf"
     with pytest.raises(openai.BadRequestError) as caught:
         chat(gpt, False, top_p=2)
     assert caught.value.param == "top_p"

@@ -202,17 +202,26 @@ HttpResponse openai_completions(const Call& call) {
   return respond(call, job, std::make_shared<TextPresenter>(call, job));
 }
 
-HttpResponse openai_models(const Call& call) {
-  const ServedModel& model = call.model;
+namespace {
+
+Json entry_of(const ServedModel& model) {
   const Json facts = {{"n_vocab", model.info.vocabulary},
                       {"n_ctx", model.context()},
                       {"n_ctx_train", model.info.trained_context},
                       {"n_params", model.parameters()},
                       {"size", model.bytes()}};
-  const Json entry = {
+  return {
       {"id", model.name}, {"object", "model"}, {"created", model.loaded_at}, {"owned_by", "wayra"}, {"meta", facts}};
-  return json_response({{"object", "list"}, {"data", Json::array({entry})}});
 }
+
+}  // namespace
+
+HttpResponse openai_models(const Call& call) {
+  return json_response({{"object", "list"}, {"data", Json::array({entry_of(call.model)})}});
+}
+
+// Under any name, as every request's "model" is.
+HttpResponse openai_model(const Call& call) { return json_response(entry_of(call.model)); }
 
 Json openai_error(const ApiError& error) {
   Json fields = {{"code", static_cast<int>(error.status)}, {"message", error.what()}, {"type", error.type()}};
