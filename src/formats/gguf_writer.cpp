@@ -77,10 +77,4 @@ void GgufWriter::commit() {
   file_.commit();
 }
 
-void write_gguf(const std::filesystem::path& path, const ModelFile& model) {
-  GgufWriter writer(path, model.metadata, model.tensors);
-  for (const HostTensor& tensor : model.tensors) writer.write(tensor.bytes);
-  writer.commit();
-}
-
 }  // namespace wayra

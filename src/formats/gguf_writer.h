@@ -29,7 +29,4 @@ class GgufWriter {
   size_t written_ = 0;              // of its bytes
 };
 
-// For a model whose tensors are all at hand.
-void write_gguf(const std::filesystem::path& path, const ModelFile& model);
-
 }  // namespace wayra
