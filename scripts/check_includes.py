@@ -12,7 +12,7 @@ LIBRARY = DEVICES | {"plan", "cache", "text", "models", "engine", "hub"}
 ALLOWED = {
     "base": set[str](),
     "quant": {"base"},
-    "hub": {"base"},
+    "hub": FOUNDATION,
     "formats": {"base", "quant"},
     "graph": FOUNDATION,
     "device": FOUNDATION | {"graph"},

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -73,7 +72,16 @@ std::string_view header_of(std::span<const std::byte> file) {
   return {reinterpret_cast<const char*>(file.data()) + kStart, length};
 }
 
-std::set<std::string> listed_shards(const std::filesystem::path& index_path) {
+std::set<std::string> shards_in(const std::filesystem::path& folder) {
+  if (std::filesystem::exists(folder / kSingleFile)) return {std::string(kSingleFile)};
+  require(std::filesystem::exists(folder / kIndexFile), "{} holds neither {} nor {}; download the model's safetensors",
+          folder.native(), kSingleFile, kIndexFile);
+  return safetensors::listed_shards(folder / kIndexFile);
+}
+
+}  // namespace
+
+std::set<std::string> safetensors::listed_shards(const std::filesystem::path& index_path) {
   const Json index = read_json_file(index_path);
   const auto map = index.find("weight_map");
   require(map != index.end() && map->is_object() && !map->empty(), "{} has no \"weight_map\"", index_path.native());
@@ -90,15 +98,6 @@ std::set<std::string> listed_shards(const std::filesystem::path& index_path) {
   }
   return shards;
 }
-
-std::set<std::string> shards_in(const std::filesystem::path& folder) {
-  if (std::filesystem::exists(folder / kSingleFile)) return {std::string(kSingleFile)};
-  require(std::filesystem::exists(folder / kIndexFile), "{} holds neither {} nor {}; download the model's safetensors",
-          folder.native(), kSingleFile, kIndexFile);
-  return listed_shards(folder / kIndexFile);
-}
-
-}  // namespace
 
 ModelFile safetensors::parse(std::span<const std::byte> bytes) {
   const std::string_view text = header_of(bytes);

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/descriptor.h"
-#include "hub/repository.h"
+#include "hub/listing.h"
 #include "hub/selection.h"
 
 namespace wayra::hub {

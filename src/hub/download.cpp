@@ -3,6 +3,7 @@
 #include "base/printable.h"
 #include "hub/cache.h"
 #include "hub/environment.h"
+#include "hub/repository.h"
 #include "hub/transfer.h"
 
 namespace wayra::hub {

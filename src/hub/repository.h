@@ -1,27 +1,13 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
-#include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "hub/http.h"
+#include "hub/listing.h"
 
 namespace wayra::hub {
-
-struct RemoteFile {
-  std::string name;  // a relative path that stays inside its folder
-  uint64_t size = 0;
-  std::string hash;  // in hex: the SHA-256 of a large file, or else the SHA-1 that Git gives it. It names the blob
-};
-
-struct Listing {
-  std::string commit;
-  std::map<std::string, RemoteFile> files;  // by name
-};
 
 // A model's repository on the hub.
 class Repository {
@@ -44,16 +30,12 @@ class Repository {
   };
 
   Request request(const std::string& path, std::chrono::seconds patience) const;
-  Page read(Request request) const;
+  Page read(Request request, size_t& bytes_read) const;
   std::string access_advice() const;
 
   std::string name_;
   Url endpoint_;
   std::string token_;
 };
-
-bool is_commit(std::string_view text);
-// The files that a model.safetensors.index.json refers to.
-std::vector<std::string> read_shard_names(const std::filesystem::path& index);
 
 }  // namespace wayra::hub

@@ -9,7 +9,7 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/printable.h"
-#include "hub/repository.h"
+#include "formats/safetensors.h"
 
 namespace wayra::hub {
 namespace {
@@ -26,9 +26,11 @@ bool is_name(std::string_view part) {
          part.find("..") == kNone && !part.starts_with('.') && !part.starts_with('-');
 }
 
+std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('/') + 1); }
+
 // Repositories also hold projectors, draft heads and importance matrices in GGUF files.
 bool is_gguf_model(const std::string& name) {
-  const std::string leaf = lower_case(name.substr(name.rfind('/') + 1));
+  const std::string leaf = lower_case(leaf_of(name));
   constexpr std::string_view kOthers[] = {"mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-"};
   return leaf.ends_with(kExtension) &&
          std::ranges::none_of(kOthers, [&](std::string_view word) { return leaf.find(word) != kNone; });
@@ -61,6 +63,9 @@ bool has_tag(const std::string& name, const std::string& tag, std::string_view s
 }
 
 std::optional<std::string> find_quant(const std::vector<std::string>& models, const std::string& quant) {
+  for (const std::string& name : models) {
+    if (equal_ignoring_case(leaf_of(name), quant)) return name;
+  }
   // model_q4_0.gguf counts too, but only where llama.cpp's rule finds nothing.
   for (const std::string_view separators : {"-./", "_"}) {
     for (const std::string& name : models) {
@@ -99,7 +104,7 @@ Selection select_safetensors(const std::set<std::string>& names, const FileOpene
   std::ranges::copy_if(names, std::back_inserter(selection.files), is_pooling_config);
   selection.files.push_back(names.contains(single) ? single : index);
   if (names.contains(single)) return selection;
-  for (const std::string& shard : read_shard_names(open(index))) {
+  for (const std::string& shard : safetensors::listed_shards(open(index))) {
     require(names.contains(shard), "the shard {} is missing", printable(shard));
     selection.files.push_back(shard);
   }

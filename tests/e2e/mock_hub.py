@@ -68,7 +68,7 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server
         entries = [{"type": "directory", "path": "folder", "oid": "0" * 40, "size": 0}]
         for name, content in hub.files.items():
-            described = {"oid": hub.hash or blob_name(name, content), "size": len(content)}
+            described = {"oid": hub.hash or blob_name(name, content), "size": hub.size or len(content)}
             pointer = {"oid": "0" * 40, "lfs": {**described, "pointerSize": 134}} if is_large(name) else {}
             entries.append({"type": "file", "path": name, **described, **pointer})
         end = first + PAGE_SIZE
@@ -106,19 +106,20 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class MockHub(ThreadingHTTPServer):
-    def __init__(self, files, certificate=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, files, certificate=None, address=("127.0.0.1", 0)):
+        super().__init__(address, Handler)
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://{address[0]}:{self.server_port}"
         self.files = files
         self.commit = "a" * 40
         self.requests = []
         self.refusal = None  # a status, then optionally headers and a body ...
         self.refused = ""  # ... for the paths that hold this
         self.hash = None  # listed in place of the right one
+        self.size = None  # likewise
         self.storage = None  # the address to which downloads are redirected
         self.tamper = lambda content: content
         self.ranges = True

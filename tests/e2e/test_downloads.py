@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shlex
 import subprocess
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from mock_hub import REPOSITORY, SIGNED_QUERY, MockHub, blob_name
+from serving import AFTER_RESULT
 
 MODEL = "m-Q4_K_M.gguf"
 
@@ -42,8 +44,8 @@ def make_gguf(tmp_path_factory):
 def start_hub(make_gguf):
     started = []
 
-    def start(certificate=None):
-        started.append(MockHub(make_gguf(MODEL), certificate))
+    def start(certificate=None, **options):
+        started.append(MockHub(make_gguf(MODEL), certificate, **options))
         return started[-1]
 
     yield start
@@ -70,7 +72,9 @@ def user(wayra, bin_dir, hub, tmp_path):
         command = [bin_dir / "wayra", "inspect", "-hf", REPOSITORY]
         return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
-    return SimpleNamespace(get=get, start=start, cache=cache, folder=cache / "models--owner--model")
+    return SimpleNamespace(
+        get=get, start=start, environment=environment, cache=cache, folder=cache / "models--owner--model"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +88,15 @@ def certificate(tmp_path_factory):
 
 def stored(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir())
+
+
+def assert_whole(user, hub):
+    """The cache holds the hub's one model and nothing else, and it runs offline."""
+    blob, snapshot = f"blobs/{blob_name(MODEL, hub.files[MODEL])}", f"snapshots/{hub.commit}/{MODEL}"
+    assert stored(user.folder) == [blob, "refs/main", snapshot]
+    assert (user.folder / snapshot).read_bytes() == hub.files[MODEL]
+    assert not huggingface_hub.scan_cache_dir(user.cache).warnings
+    assert f'"{MODEL}"' in user.get(HF_HUB_OFFLINE="1")
 
 
 def fetched(hub):
@@ -120,6 +133,7 @@ def wait_until(condition):
         (["a-Q4_K_M.gguf", "a-IQ4_K.gguf", "b-Q4_K.gguf"], ":Q4_K", "b-Q4_K.gguf"),
         (["m_q4_0.gguf", "m_q8_0.gguf"], ":Q4_0", "m_q4_0.gguf"),
         (["m-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf"], ":m-UD-Q4_K_XL.gguf", "m-UD-Q4_K_XL.gguf"),
+        (["big-model.gguf", "model.gguf"], ":model.gguf", "model.gguf"),
     ],
 )
 def test_picks_a_gguf(user, hub, make_gguf, names, quant, chosen):
@@ -203,11 +217,14 @@ def test_goes_on_after_a_broken_connection(user, hub, ranges):
     hub.cuts, hub.ranges = [1000, 2000], ranges
     assert MODEL in user.get()
     assert offsets(hub) == [None, "bytes=1000-", "bytes=3000-" if ranges else "bytes=2000-"]
+    assert_whole(user, hub)
 
 
 def test_gives_up_and_keeps_what_it_has(user, hub):
     hub.cuts = [1000] + [0] * 10
-    assert "1000 of" in user.get(status=1)
+    error = user.get(status=1)
+    assert "the reply broke off" in error
+    assert "1000 of" in error
     assert stored(user.folder) == [f"blobs/{blob_name(MODEL, hub.files[MODEL])}.incomplete"]
 
 
@@ -240,6 +257,86 @@ def test_two_processes_download_once(user, hub):
             hub.hang_up.set()
     assert (first.returncode, second.returncode) == (0, 0)
     assert offsets(hub) == [None, "bytes=1000-"]
+    assert_whole(user, hub)
+
+
+def test_one_process_finishes_what_a_killed_one_held(user, hub):
+    hub.cuts = [1000]
+    hub.hang_up.clear()
+    with user.start() as first:
+        try:
+            wait_until(lambda: any(path.stat().st_size == 1000 for path in user.folder.glob("blobs/*")))
+            second = user.start()
+            wait_until(lambda: sum("/tree/" in request.path for request in hub.requests) == 2)
+        finally:
+            first.kill()
+    assert second.wait(60) == 0
+    assert offsets(hub) == [None, "bytes=1000-"]
+    assert_whole(user, hub)
+
+
+def test_a_file_larger_than_the_disk_is_not_begun(user, hub):
+    hub.size = 1 << 60
+    assert "MiB more are needed, but" in user.get(status=1)
+    assert not hub.downloads()
+    hub.size = None
+    user.get()
+    assert_whole(user, hub)
+
+
+def test_a_disk_that_fills_up_meanwhile(user, hub, bin_dir, tmp_path):
+    """The cache is on a small file system, which only this test's processes see."""
+    disk, signal = tmp_path / ".cache", tmp_path / "full"
+    disk.mkdir()
+    mount = f"mount -t tmpfs -o size=1m tmpfs {shlex.quote(str(disk))}"
+    if subprocess.run(["sh", "-c", 'unshare -rm sh -c "$0"', mount], capture_output=True, check=False).returncode:
+        pytest.skip("user namespaces are not allowed here")
+    script = f"""{mount} && cd "$HOME" || exit 9
+        "$0" inspect -hf {REPOSITORY} 2> error & download=$!
+        until [ -n "$(find .cache -name '*.incomplete' -size 1000c)" ]; do sleep 0.01; done
+        cat /dev/zero > .cache/filler
+        touch full
+        wait $download && exit 8
+        rm .cache/filler && cp -a .cache after_failure
+        "$0" inspect -hf {REPOSITORY} && cp -a .cache after_success"""
+    hub.cuts = [1000]
+    hub.hang_up.clear()
+    environment = user.environment | {"PATH": os.environ["PATH"]}
+    with subprocess.Popen(
+        ["unshare", "-rm", "sh", "-c", script, bin_dir.resolve() / "wayra"], env=environment
+    ) as shell:
+        try:
+            wait_until(signal.exists)
+            hub.hang_up.set()
+            assert shell.wait(60) == 0
+        finally:
+            shell.kill()
+    assert "No space left on device" in (tmp_path / "error").read_text()
+    [partial] = (tmp_path / "after_failure").glob("*/hub/models--*/*/*")
+    assert partial.suffix == ".incomplete"
+    assert offsets(hub) == [None, "bytes=1000-", f"bytes={partial.stat().st_size}-"]
+    disk.rmdir()
+    (tmp_path / "after_success").rename(disk)
+    assert_whole(user, hub)
+
+
+@pytest.mark.parametrize("fault", ["dropped", "checksum", "disk", 401, 404, 429])
+def test_a_failed_update_leaves_the_cached_model(user, hub, make_gguf, fault):
+    user.get()
+    old = SimpleNamespace(commit=hub.commit, files=hub.files)
+    hub.commit, hub.files = "b" * 40, {MODEL: make_gguf("newer.gguf")["newer.gguf"]}
+    if fault == "dropped":
+        hub.cuts = [1000] + [0] * 10
+    elif fault == "checksum":
+        hub.tamper = lambda data: data[::-1]
+    elif fault == "disk":
+        hub.size = 1 << 60
+    else:
+        hub.refusal, hub.refused = (fault,), "/resolve/"
+    assert MODEL in user.get(status=1)
+    for partial in user.folder.glob("blobs/*.incomplete"):
+        partial.unlink()
+    assert_whole(user, old)
 
 
 @pytest.mark.parametrize("small", [False, True])
@@ -278,6 +375,7 @@ def test_odd_replies(user, hub):
     assert "gated" in user.get(status=1)
     for refusal, message in [
         ((200, {}, b"<html>Log in</html>"), "does not answer as a Hugging Face hub"),
+        ((200, {}, b"[" * 10**6), "does not answer as a Hugging Face hub"),
         ((302, {"Location": "again"}), "redirects more than 10 times"),
         ((503,), "the server failed (HTTP 503"),
     ]:
@@ -285,8 +383,9 @@ def test_odd_replies(user, hub):
         assert message in user.get(status=1)
 
 
-def test_the_token_stays_with_the_hub(user, hub, start_hub):
-    storage = start_hub()
+@pytest.mark.parametrize("other", ["port", "host"])
+def test_the_token_stays_with_the_hub(user, hub, start_hub, other):
+    storage = start_hub() if other == "port" else start_hub(address=("127.0.0.2", hub.server_port))
     hub.storage, storage.cuts = storage.url, [1000]
     # The hub redirects another spelling to itself, and the token must follow there.
     assert MODEL in user.get("Owner/Model", HF_TOKEN="hf_secret")
@@ -318,6 +417,22 @@ def test_names_stay_inside_the_cache(user, hub, tmp_path):
     for spec in ["../model", "owner/..", "owner/a/b", "model", "owner/model:", "a--b/c"]:
         assert "owner/name" in user.get(spec, status=1)
     assert stored(tmp_path) == []
+
+
+def test_an_index_cannot_name_a_shard_elsewhere(user, hub):
+    hub.files = safetensors_files(["a.safetensors", "../b.safetensors"])
+    del hub.files["../b.safetensors"]
+    assert "not a safetensors file in its folder" in user.get(status=1)
+    assert not (user.folder / "snapshots").exists()
+
+
+def test_a_cached_model_generates_offline(user, hub, wayra, scripted_model):
+    hub.files = {MODEL: scripted_model.read_bytes()}
+    user.get()
+    hub.refusal = (503,)
+    for variables in ({"HF_HUB_OFFLINE": "1"}, {}):
+        flags = ["-dev", "cpu", "-c", 256, "--temp", 0, "--raw", "-p", "!"]
+        assert AFTER_RESULT in wayra("run", "-hf", REPOSITORY, *flags, env=user.environment | variables).stdout
 
 
 def test_a_cached_model_runs_without_the_hub(user, hub):
