@@ -1,22 +1,41 @@
-# Each <name>_fuzz.cpp becomes the libFuzzer program <name>_fuzz. Other builds only compile it, so that it keeps up
-# with the code it calls.
+# Each <name>_fuzz.cpp becomes the program <name>_fuzz. With WAYRA_FUZZ it is a fuzzer; without, it only replays the
+# files that it is given. Either way, the test of that name runs it on inputs/<name>/.
+add_library(fuzz_support STATIC parts.cpp)
+target_link_libraries(fuzz_support PUBLIC wayra_base)
+if(WAYRA_FUZZ)
+  target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer)
+  add_compile_options(-O1)
+else()
+  target_sources(fuzz_support PRIVATE replay.cpp)
+endif()
+
+add_custom_target(fuzzers)
 file(GLOB sources CONFIGURE_DEPENDS *_fuzz.cpp)
 foreach(source IN LISTS sources)
-  cmake_path(GET source STEM name)
-  if(WAYRA_FUZZ)
-    add_executable(${name} ${source})
-    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
-  else()
-    add_library(${name} OBJECT ${source})
-  endif()
+  cmake_path(GET source STEM program)
+  add_executable(${program} ${source})
+  add_dependencies(fuzzers ${program})
   # Sanitized code is slow to compile, so each links only the layers that it includes.
   file(STRINGS ${source} layers REGEX "^#include \"[a-z]+/")
   list(TRANSFORM layers REPLACE "^#include \"([a-z]+)/.*" "wayra_\\1")
-  target_link_libraries(${name} PRIVATE ${layers})
+  target_link_libraries(${program} PRIVATE fuzz_support ${layers})
+
+  string(REPLACE _fuzz "" name ${program})
+  file(GLOB inputs CONFIGURE_DEPENDS inputs/${name}/*)
+  add_test(NAME ${program} COMMAND ${program} ${inputs})
 endforeach()
 
-# It serves the engine tests' model.
+add_library(described_model OBJECT described_model.cpp)
+target_link_libraries(described_model PUBLIC wayra_formats)
+target_link_libraries(model_fuzz PRIVATE described_model)
+target_link_libraries(request_fuzz PRIVATE described_model)
+target_sources(request_fuzz PRIVATE ../engine/fakes.cpp)
 target_include_directories(request_fuzz PRIVATE ..)
+
+add_library(json_mutator OBJECT json_mutator.cpp)
 if(WAYRA_FUZZ)
-  target_sources(request_fuzz PRIVATE ../engine/fakes.cpp)
+  target_compile_options(json_mutator PRIVATE -O1 -fno-sanitize=all)
+  foreach(name IN ITEMS grammar hub model request safetensors tokenizer)
+    target_link_libraries(${name}_fuzz PRIVATE json_mutator)
+  endforeach()
 endif()

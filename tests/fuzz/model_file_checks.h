@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <cstdlib>
 #include <span>
 #include <vector>
@@ -11,19 +10,20 @@
 
 namespace wayra {
 
-// A parser either throws an Error or gives tensors that can be read to their ends.
-inline void parse_and_read(ModelFile (*parse)(std::span<const std::byte>), const uint8_t* data, size_t size) {
+// A parser either throws an Error or gives tensors that can be read to their ends. Returns whether it did.
+inline bool parse_and_read(ModelFile (*parse)(std::span<const std::byte>), std::span<const std::byte> bytes) {
   ModelFile file;
   try {
-    file = parse(std::as_bytes(std::span(data, size)));
+    file = parse(bytes);
   } catch (const Error&) {
-    return;
+    return false;
   }
   for (const HostTensor& tensor : file.tensors) {
     if (tensor.bytes.size() != byte_size(tensor.type, tensor.shape)) std::abort();
     std::vector<float> values(tensor.shape.elements());
     dequantize(tensor.type == Type::I32 ? Type::F32 : tensor.type, tensor.bytes.data(), values);
   }
+  return true;
 }
 
 }  // namespace wayra

@@ -1,8 +1,14 @@
+// An input that starts with a brace is the files of kFiles, in parts (see parts.h). Any other is a GGUF vocabulary.
+// Either way it is also the text to encode.
+
+#include <array>
 #include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
+#include "parts.h"
+#include "text/tokenizer/import.h"
 #include "text/tokenizer/keys.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/tokenizer.h"
@@ -35,13 +41,23 @@ wayra::Metadata metadata_from(std::string_view input) {
   return metadata;
 }
 
+wayra::Metadata imported_from(std::string_view input) {
+  constexpr auto kFiles = std::to_array<std::string_view>(
+      {"tokenizer.json", "tokenizer_config.json", "config.json", "chat_template.json", "chat_template.jinja"});
+  constexpr int64_t kRows = 64;  // which also keeps one large id from making millions of tokens
+  wayra::Metadata metadata;
+  wayra::import_tokenizer(wayra::fuzz::folder_with(kFiles, wayra::fuzz::split_parts(input, kFiles.size())), kRows,
+                          metadata);
+  return metadata;
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const std::string_view input(reinterpret_cast<const char*>(data), size);
+  const std::string_view input = wayra::fuzz::as_text(data, size);
   if (size < 2) return 0;
   try {
-    const wayra::Tokenizer tokenizer(metadata_from(input));
+    const wayra::Tokenizer tokenizer(input.starts_with('{') ? imported_from(input) : metadata_from(input));
     const std::vector<wayra::TokenId> tokens = tokenizer.encode(input);
     for (const wayra::TokenId token : tokens) {
       if (token < 0 || token >= tokenizer.size()) std::abort();
