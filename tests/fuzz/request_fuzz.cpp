@@ -82,7 +82,7 @@ struct Fixture {
   FakeDevice device{false, 64};
   TinyModel model{device};
   server::ServedModel served{"tiny", file, model.info(), tokenizer, {.fixed_seed = true, .max_tokens = 2}};
-  Service service{model, device, {.engine = {.context = 256, .pages = 8, .max_sequences = 4}}};
+  Service service{model, device, {.engine = {.context = 512, .pages = 16, .max_sequences = 4}}};
   server::Api api{{.hosts = {"a"}, .origins = {"http://b"}, .keys = {"key"}}, true};
   EncoderServer embedder{tokenizer, Pooling::mean}, ranker{tokenizer, Pooling::rank};
 };
