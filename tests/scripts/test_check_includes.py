@@ -32,7 +32,7 @@ def test_allowed(check, source, included):
         ("base/error.h", '"wayra/type.h"'),
         ("base/error.h", "<quant/type.h>"),
         ("base/error.h", '"../quant/type.h"'),
-        ("hub/cache.cpp", '"formats/json.h"'),
+        ("hub/cache.cpp", '"text/chat_template.h"'),
         ("device/device.cpp", '"backends/cpu/cpu.h"'),
         ("engine/runner.cpp", '"backends/reference/ops.h"'),
         ("backends/cuda/norm.cuh", '"backends/cpu/cpu.h"'),
