@@ -61,9 +61,9 @@ def variants(value):
         yield from ([*value[:i], other, *value[i + 1 :]] for i, item in enumerate(value) for other in variants(item))
 
 
-@pytest.mark.parametrize("seed", sorted((ROOT / "tests/fuzz/request_seeds").iterdir()), ids=lambda path: path.stem)
+@pytest.mark.parametrize("seed", ["anthropic", "chat", "completions", "llama", "ollama", "responses"])
 def test_no_value_of_a_wrong_type_fails_the_server(scripted, seed):
-    path, text = seed.read_text().split("\n", 1)
+    path, text = (ROOT / f"tests/fuzz/inputs/request/{seed}.txt").read_text().split("\n", 1)
     scripted.post(path, **json.loads(text))
     for body in variants(json.loads(text)):
         response = scripted.http.post(path, content=json.dumps(body))
