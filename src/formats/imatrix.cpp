@@ -1,6 +1,7 @@
 #include "formats/imatrix.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -43,7 +44,7 @@ class LegacyReader {
     while (file.tensors.size() < entries) {
       HostTensor tensor{.name = as_text(take(number()))};
       number();
-      tensor.shape = Shape(int64_t{number()});
+      tensor.shape = validation::checked_shape(tensor.name, Type::F32, std::array{uint64_t{number()}});
       tensor.bytes = take(byte_size(Type::F32, tensor.shape));
       file.tensors.push_back(std::move(tensor));
     }

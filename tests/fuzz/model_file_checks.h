@@ -19,7 +19,7 @@ inline bool parse_and_read(ModelFile (*parse)(std::span<const std::byte>), std::
     return false;
   }
   for (const HostTensor& tensor : file.tensors) {
-    if (tensor.bytes.size() != byte_size(tensor.type, tensor.shape)) std::abort();
+    if (tensor.bytes.empty() || tensor.bytes.size() != byte_size(tensor.type, tensor.shape)) std::abort();
     std::vector<float> values(tensor.shape.elements());
     dequantize(tensor.type == Type::I32 ? Type::F32 : tensor.type, tensor.bytes.data(), values);
   }
