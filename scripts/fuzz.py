@@ -49,9 +49,9 @@ def fuzz(name: str, build: Path, seconds: float) -> bool:
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     write_dictionary(folder / "dictionary", pattern)
     flags = f"-max_len={longest} -dict=dictionary -timeout=60 -close_fd_mask=2 -print_final_stats=1".split()
-    command = [build / "bin" / f"{name}_fuzz", *flags, "corpus", ROOT / "tests/fuzz/inputs" / name]
+    command = [str(build / "bin" / f"{name}_fuzz"), *flags, "corpus", str(ROOT / "tests/fuzz/inputs" / name)]
     start, used = time.monotonic(), 0.0
-    with (folder / "log").open("w") as log, subprocess.Popen(map(str, command), cwd=folder, stderr=log) as process:
+    with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stderr=log) as process:
         # libFuzzer's own limit is on the clock, which says little on a busy machine.
         while process.poll() is None and (used := processor_seconds(process.pid)) < seconds:
             time.sleep(0.2)

@@ -22,8 +22,12 @@ bool stays_inside(const std::string& name) {
          name.find('\0') == kNone;
 }
 
-Json parse_or_null(std::string_view body) try { return parse_json(body, "the reply"); } catch (const Error&) {
-  return {};
+Json parse_or_null(std::string_view body) {
+  try {
+    return parse_json(body, "the reply");
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ std::vector<Place> find_values(std::string_view text) {
       places.push_back({open.back().key, open.back().begin, at + 1});
       open.pop_back();
     } else if (text[at] == '"') {
-      while (++at < text.size() && text[at] != '"') at += text[at] == '\\';
+      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\';
       if (at + 1 >= text.size()) break;
       if (text[at + 1] == ':') {
         key = here.begin;
