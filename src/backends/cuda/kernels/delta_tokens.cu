@@ -156,7 +156,7 @@ Launch delta_net_by_tokens(const Gpu& gpu, const DeltaNetArguments& net) {
   launch.traffic.inputs = {{net.convolved, size_t{1} * net.tokens * net.channels()}, net.gate.span(net.tokens, width)};
   launch.traffic.outputs = {{net.output, size_t{1} * net.tokens * width}};
   launch.traffic.state = {net.states, net.state_floats};
- return launch;
+  return launch;
 }
 
 }  // namespace wayra::cuda
