@@ -27,7 +27,7 @@ def as_a_gpu(op, *texts):
 EACH_KERNEL = [
     *cases("CPY,ADD,NORM,CUMSUM,SOFT_MAX,ARGMAX,ARGSORT,SET_ROWS", "[37, 5, 3, 2] dense to dense"),
     *cases("CPY", "F32 to Q8_0 [37, 5, 3, 2]", "I32 to I32 [256, 68] transposed to dense"),
-    *cases("ARGSORT", "rising [1025] padded"),
+    *cases("ARGSORT", "rising [4099, 3] sliced to dense"),
     *cases("ROPE", "three axes, dense"),
     *cases("SOLVE_TRI", "[5, 7, 3, 2] sliced"),
     *cases("SAMPLE", "one row, top-k 2 "),
@@ -58,7 +58,6 @@ CUT_WEIGHTS = [
     *cases("MUL_MAT_ID", "1 tokens", "weight, dense"),
 ]
 
-# A driver takes far longer to compile its kernels than to run all the cases.
 TARGETS = {
     **{name: (gpu, EVERY_CASE) for name, gpu in GPUS.items()},
     "lavapipe_without_subgroups": (Gpu("validated", "vulkan", 1), cases("MUL_MAT,RMS_NORM,CUMSUM", "[")),
