@@ -23,6 +23,16 @@ elseif(sycl_target STREQUAL "AMD")
                         "-DWAYRA_SYCL_ROCM_BITCODE=...")
   endif()
   list(APPEND flags --rocm-device-lib-path=${WAYRA_SYCL_ROCM_BITCODE})
+else()
+  set(WAYRA_SYCL_CUDA /usr/local/cuda CACHE PATH "The CUDA toolkit for SYCL's NVIDIA target")
+  execute_process(COMMAND ${WAYRA_SYCL_CUDA}/bin/ptxas --version OUTPUT_VARIABLE toolkit)
+  execute_process(COMMAND ${WAYRA_SYCL_COMPILER} --version OUTPUT_VARIABLE compiler)
+  # icpx 2025 gives fatbinary an option that CUDA 13 has dropped.
+  if(NOT toolkit OR (compiler MATCHES "Compiler 2025" AND NOT toolkit MATCHES "release 12"))
+    message(FATAL_ERROR "The NVIDIA target needs a CUDA toolkit, of version 12 for icpx 2025, and ${WAYRA_SYCL_CUDA} is "
+                        "not one; name its folder with -DWAYRA_SYCL_CUDA=...")
+  endif()
+  list(APPEND flags --cuda-path=${WAYRA_SYCL_CUDA})
 endif()
 
 set(text "")
