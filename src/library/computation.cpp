@@ -56,7 +56,8 @@ struct Computation::State {
     if (x.type == type && x.is_dense()) {
       if constexpr (std::is_same_v<T, std::byte>) return bytes;
       const auto* first = reinterpret_cast<const T*>(bytes.data());
-      return {first, first + bytes.size() / sizeof(T)};
+      const size_t count = bytes.size() / sizeof(T);
+      return {first, first + count};
     }
     std::vector<T> elements(byte_size(type, x.shape) / sizeof(T));
     copy_on_host(x, bytes.data(), Layout::dense(type, x.shape), elements.data());
