@@ -52,6 +52,8 @@ GPU_VARIANTS = [
     *as_a_gpu("MUL_MAT", "k=768, 3 rows, no norm, IQ2_XS", "k=1023, 1 rows, no norm, F16"),
     *as_a_gpu("MUL_MAT", "k=736, 64 rows, no norm, IQ4_NL n=75, decode"),
 ]
+# Intel's optimizer runs their kernel in sub-groups of 1.
+NOT_VECTORIZED = cases("MUL_MAT", "k=256, 1 rows, rms norm, Q3_K n=75,")
 CUT_WEIGHTS = [
     *cases("GET_ROWS", "weight"),
     *cases("MUL_MAT", " 1 rows,", "k=256, 13 rows", "stack of"),
@@ -64,6 +66,8 @@ TARGETS = {
     "lavapipe_as_a_gpu": (GPUS["lavapipe"], GPU_VARIANTS),
     "lavapipe_beyond_a_binding": (GPUS["lavapipe"], cases("MUL_MAT", "beyond a buffer binding", flags=["--large"])),
     "intel_as_a_gpu": (GPUS["intel"], GPU_VARIANTS),
+    "intel_optimized": (Gpu("intel", "opencl"), NOT_VECTORIZED),
+    "sycl_optimized": (Gpu("intel", "sycl"), NOT_VECTORIZED),
     "kernels_of_64_threads": (Gpu("emulated", "opencl", limits="KERNEL_THREADS=64"), EACH_KERNEL),
     "small_buffers": (Gpu("pocl", "opencl", limits="BUFFER_BYTES=32768"), CUT_WEIGHTS),
 }

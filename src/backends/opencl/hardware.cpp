@@ -94,8 +94,7 @@ portable::Limits limits_of(cl_device_id device, const DeviceInfo& info, const De
       .compute_units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
       .max_allocation = property<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE) / kBufferAlignment * kBufferAlignment,
       .software = info.software,
-      // Intel's runtime 2025.3 gives wrong sums when it optimizes a matvec that reads its format.
-      .reads_formats = info.software && !has_extension(device, "cl_intel_subgroups")};
+      .reads_formats = info.software};
 }
 
 }  // namespace
