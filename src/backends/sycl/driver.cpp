@@ -87,12 +87,16 @@ DeviceInfo info_of(const sycl::device& device, int index) {
 portable::Limits limits_of(const sycl::device& device, const DeviceInfo& info, const DeviceOptions& options) {
   const size_t threads = std::min<size_t>(device.get_info<about::max_work_group_size>(), 256);  // leaves them registers
   const size_t shared_bytes = std::min<size_t>(device.get_info<about::local_mem_size>(), 48 << 10);
-  return {.max_threads = static_cast<int>(std::bit_floor(threads)),
-          .shared_words = static_cast<int>(shared_bytes / sizeof(uint32_t)),
-          .subgroup_width = portable::choose_subgroup_width(info, options.subgroup_width),
-          .compute_units = static_cast<int>(device.get_info<about::max_compute_units>()),
-          .max_allocation = device.get_info<about::max_mem_alloc_size>() / kBufferAlignment * kBufferAlignment,
-          .software = info.software};
+  return {
+      .max_threads = static_cast<int>(std::bit_floor(threads)),
+      .shared_words = static_cast<int>(shared_bytes / sizeof(uint32_t)),
+      // On a processor, Intel's optimizer gives wrong code for a kernel that requires a width and is not vectorized.
+      .subgroup_width = info.software && options.subgroup_width == 0
+                            ? 1
+                            : portable::choose_subgroup_width(info, options.subgroup_width),
+      .compute_units = static_cast<int>(device.get_info<about::max_compute_units>()),
+      .max_allocation = device.get_info<about::max_mem_alloc_size>() / kBufferAlignment * kBufferAlignment,
+      .software = info.software};
 }
 
 class SyclDriver final : public portable::Driver {

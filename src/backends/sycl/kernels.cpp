@@ -49,10 +49,10 @@ sycl::event enqueue_as(sycl::queue& queue, const portable::Launch& launch, int w
 #ifdef WAYRA_SYCL_INTEL
     if (width == 64) return handler.parallel_for(range, EntryOfWidth<Kernel, 64>{entry});
     if (width == 32) return handler.parallel_for(range, EntryOfWidth<Kernel, 32>{entry});
-    handler.parallel_for(range, EntryOfWidth<Kernel, 16>{entry});
-#else
-    handler.parallel_for(range, entry);  // each architecture has one width, and AMD's ignore a request for another
+    if (width == 16) return handler.parallel_for(range, EntryOfWidth<Kernel, 16>{entry});
 #endif
+    // Here sub-groups are not used, or each architecture has one width, and AMD's ignore a request for another.
+    handler.parallel_for(range, entry);
   });
 }
 

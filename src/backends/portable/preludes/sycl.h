@@ -14,23 +14,16 @@
 
 namespace wayra::portable {
 
-FUNCTION sycl::nd_item<3> item() { return sycl::ext::oneapi::this_work_item::get_nd_item<3>(); }
-
 struct SyclKernel : KernelBase {
   int width;
 
-  FUNCTION int subgroup_width() const {
-#ifdef __SPIR__
-    // On a processor, Intel's compiler gives a kernel that it cannot vectorize sub-groups of 1, whatever was required.
-    return sycl::min(width, static_cast<int>(item().get_sub_group().get_max_local_range()[0]));
-#else
-    return width;
-#endif
-  }
+  FUNCTION int subgroup_width() const { return width; }
 };
 
 using sycl::cos, sycl::exp, sycl::exp2, sycl::log, sycl::log2, sycl::rsqrt, sycl::sin, sycl::sqrt, sycl::tanh;
 using sycl::fabs, sycl::floor, sycl::fma, sycl::fmax, sycl::fmin, sycl::max, sycl::min, sycl::rint;
+
+FUNCTION sycl::nd_item<3> item() { return sycl::ext::oneapi::this_work_item::get_nd_item<3>(); }
 
 FUNCTION int group_size() { return static_cast<int>(item().get_local_range(2)); }
 FUNCTION int thread_index() { return static_cast<int>(item().get_local_id(2)); }
