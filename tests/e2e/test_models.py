@@ -162,10 +162,17 @@ def real_model(request, hub_model):
     return folder, tokens, transformers_logits(folder, tokens)
 
 
-@pytest.mark.parametrize("name", ["reference", "cpu"])
-def test_real_logits_match_transformers(name, real_model, logits):
+# On x86, `cpu` multiplies a prompt with 16-bit weights as 16-bit integers. That stays below one rounding to BF16.
+@pytest.mark.parametrize(("name", "tolerance"), [("reference", 1e-4), ("cpu", 2**-8)])
+def test_real_logits_match_transformers(name, tolerance, real_model, logits):
     folder, tokens, expected = real_model
-    assert relative_error(logits(folder, tokens, DEVICES[name], schedule=(50, 3, 0)), expected) < 1e-4
+    assert relative_error(logits(folder, tokens, DEVICES[name], schedule=(50, 3, 0)), expected) < tolerance
+
+
+def test_real_logits_in_f32_on_the_cpu(real_model, logits, wayra, tmp_path):
+    folder, tokens, expected = real_model
+    wayra("quantize", folder, tmp_path / "f32.gguf", "F32")
+    assert relative_error(logits(tmp_path / "f32.gguf", tokens, DEVICES["cpu"], schedule=(50, 3, 0)), expected) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,8 @@ def test_line_editing_finds_the_systems_terminals(prefix, scripted_model):
 
 
 def test_it_holds_the_modules_that_were_built_and_they_load(prefix, bin_dir):
-    assert {file.name for file in prefix.glob("lib/*.so")} == {file.name for file in bin_dir.glob("../lib/*.so")}
+    built = {file.name for file in bin_dir.glob("../lib/libwayra*.so")}
+    assert {file.name for file in prefix.glob("lib/*.so")} == built
     for binary in [prefix / "bin/wayra", *prefix.glob("lib/*.so")]:
         missing = re.findall(r"(\S+) => not found", tool("ldd", binary))
         assert all(name.startswith("libsycl") for name in missing), binary
