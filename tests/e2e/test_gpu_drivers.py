@@ -52,8 +52,8 @@ GPU_VARIANTS = [
     *as_a_gpu("MUL_MAT", "k=768, 3 rows, no norm, IQ2_XS", "k=1023, 1 rows, no norm, F16"),
     *as_a_gpu("MUL_MAT", "k=736, 64 rows, no norm, IQ4_NL n=75, decode"),
 ]
-# Intel's optimizer cannot give their kernel the sub-groups that it requires.
-NOT_VECTORIZED = cases("MUL_MAT", "k=256, 1 rows, rms norm, Q3_K n=75,")
+# Intel's optimizer gets these wrong in a kernel that serves every format and requires a sub-group width.
+NOT_VECTORIZED = cases("MUL_MAT", "k=256, 1 rows, rms norm, Q3_K n=75,", "k=512, 1 rows, rms norm, Q5_0 n=128,")
 CUT_WEIGHTS = [
     *cases("GET_ROWS", "weight"),
     *cases("MUL_MAT", " 1 rows,", "k=256, 13 rows", "stack of"),

@@ -94,7 +94,8 @@ portable::Limits limits_of(cl_device_id device, const DeviceInfo& info, const De
       .compute_units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
       .max_allocation = property<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE) / kBufferAlignment * kBufferAlignment,
       .software = info.software,
-      .reads_formats = info.software};
+      // Intel's optimizer cannot vectorize a matvec that reads its format, and then runs it in sub-groups of 1.
+      .reads_formats = info.software && !has_extension(device, "cl_intel_subgroups")};
 }
 
 }  // namespace

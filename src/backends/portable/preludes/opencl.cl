@@ -40,12 +40,7 @@ typedef local uint* Shared;
 #define uvec4(x, y, z, w) ((uvec4)(x, y, z, w))
 
 #define group_size() THREADS
-#ifdef INTEL_SUBGROUPS
-// On a processor, Intel's compiler gives a kernel that it cannot vectorize sub-groups of 1, whatever was required.
-#define subgroup_width() min(SUBGROUP_WIDTH, (int)get_max_sub_group_size())
-#else
 #define subgroup_width() SUBGROUP_WIDTH
-#endif
 #define thread_index() ((int)get_local_id(0))
 #define group_index(axis) ((int)get_group_id(axis))
 #define group_count(axis) ((int)get_num_groups(axis))
