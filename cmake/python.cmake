@@ -8,5 +8,7 @@ nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN wayra ${so
 get_target_property(nanobind_runtime _native LINK_LIBRARIES)
 target_compile_options(${nanobind_runtime} PRIVATE -w)
 target_link_libraries(_native PRIVATE wayra::wayra)
+# RUNPATH would hide the interpreter's own path, and so give a conda Python the system's older C++ library.
+target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS _native LIBRARY DESTINATION .)

@@ -46,13 +46,13 @@ def test_the_command_chats(python, chat_model):
 
 def test_it_holds_the_modules_and_needs_nothing_of_the_build(package, bin_dir):
     folder = Path(package.__file__).parent
-    built = {file.name for file in bin_dir.glob("../lib/*.so")} - {"libwayra-sycl.so"}
+    built = {file.name for file in bin_dir.glob("../lib/libwayra*.so")} - {"libwayra-sycl.so"}
     assert {file.name for file in folder.glob("lib/*.so")} >= built
     for binary in [folder / "bin/wayra", *folder.glob("*.so"), *folder.glob("lib/*.so")]:
         assert not re.search(r"not found|\.deps", run("/usr/bin/ldd", binary).stdout), binary
 
 
-@pytest.mark.parametrize("modules", ["hashlib, numpy, wayra.ops", "wayra.ops, ssl, hashlib"])
+@pytest.mark.parametrize("modules", ["hashlib, numpy, wayra.ops", "wayra.ops, ssl, hashlib, sqlite3"])
 def test_it_shares_a_process_with_other_libraries(python, modules):
     assert run(python, "-c", f"import {modules}; print(wayra.ops.relu([-1, 2], device='cpu'))").stdout == "[0. 2.]\n"
 
